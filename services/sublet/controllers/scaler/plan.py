@@ -1,5 +1,6 @@
 """One round of decisions for one grid. `GridPlanner.plan` lists its phases."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,9 @@ from sublet.controllers.scaler.gangs.scheduler import GangScheduler
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
+from sublet.controllers.scaler.scheduling.lending import RoomCollection, RoomLender
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
+from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
 from sublet.controllers.scaler.scheduling.scale_down import drain_surplus, scale_down
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
@@ -30,11 +33,14 @@ class GridPlanner:
     _allocations: AllocationStore
     _monitor: HealthMonitor
     _surplus_since: dict[str, list[float]]
+    _collections: MutableMapping[str, RoomCollection]
     due: float | None = None
     """When the grid must be planned again, even without any input."""
 
     def __post_init__(self) -> None:
         self.moves = WorkerMoves(self.grid, self._cache)
+        self.relocator = Relocator(self.grid.state)
+        self._lender = RoomLender(self.grid.state, self._collections)
         self.gangs = GangScheduler(self.grid, self.shares, self._cache, self._allocations)
 
     def plan(self, now: Now, budget: WorkBudget, *, knows_moves: bool) -> SchedulingCycle:
@@ -54,24 +60,40 @@ class GridPlanner:
         cycle.cancel_lapsed()
         # 5. The workers that were to go when idle, and are idle, are removed.
         cycle.remove_finished()
-        # 6. Each wanted worker inside a reservation has a seat or a booking, unless no eviction would help.
-        cycle.reclaim_reservations()
-        # 7. Each admitted gang has seats or bookings for all its workers, or for none.
-        cycle.place_gangs(self.gangs.place)
-        # 8. Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
-        cycle.rebalance_shares()
-        # 9. No capacity is left unused that a waiting task or a minimum could use.
+        # 6. Claimants, gangs and pools below their share have seats or bookings, as far as nodes have room.
+        self._hand_out(cycle)
+        # 7. Workers that cannot be evicted, and leave another no room, are moving to places of their own.
+        if cycle.move_workers():
+            self._hand_out(cycle)
+        # 8. No capacity is left unused that a waiting task or a minimum could use.
         cycle.backfill()
-        # 10. A notice that now serves only another claimant names that claimant.
+        # 9. A notice that now serves only another claimant names that claimant.
         cycle.reassign_notices()
-        # 11. Holds are draining their nodes, and those that block a claimant have notice.
+        # 10. Holds are draining their nodes, and those that block a claimant have notice.
         gangs_due = self.gangs.finish(cycle.victims, cycle.unmet_claims())
-        # 12. Workers that are long idle, beyond a limit or outdated are on their way out.
+        # 11. Workers that are long idle, beyond a limit or outdated are on their way out.
         retire_at = self._retire_workers(cycle, now)
 
         timers = self.grid.departures.timers.next_due(), self.grid.nodes.next_due()
-        self.due = earliest([*timers, gangs_due, self.shares.reservations.due, *retire_at])
+        self.due = earliest(
+            [
+                *timers,
+                self.relocator.due,
+                self._lender.due,
+                gangs_due,
+                self.shares.reservations.due,
+                *retire_at,
+            ]
+        )
         return cycle
+
+    def _hand_out(self, cycle: SchedulingCycle) -> None:
+        # Each wanted worker inside a reservation has a seat or a booking, unless no eviction would help.
+        cycle.reclaim_reservations()
+        # Each admitted gang has seats or bookings for all its workers, or for none.
+        cycle.place_gangs(self.gangs.place)
+        # Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
+        cycle.rebalance_shares()
 
     def _begin(self, now: Now) -> SchedulingCycle:
         grid = self.grid
@@ -82,7 +104,16 @@ class GridPlanner:
         self._monitor.reconcile(grid, now)
         grid.nodes.measure_capacity()
         victims, give_seat = VictimSelector(grid.state, now.time), partial(self._give_seat, now.time)
-        return SchedulingCycle(grid.state, victims, give_seat, self._monitor.seats_to_try, finished, now.time)
+        return SchedulingCycle(
+            grid.state,
+            victims,
+            give_seat,
+            self._monitor.seats_to_try,
+            finished,
+            now.time,
+            self.relocator,
+            self._lender,
+        )
 
     def _retire_workers(self, cycle: SchedulingCycle, now: Now) -> list[float | None]:
         state, times = self.grid.state, []

@@ -29,6 +29,7 @@ from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.clearance import Clearances
 from sublet.controllers.scaler.preemption.late_starts import LateStarts
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce, Seniority
+from sublet.controllers.scaler.scheduling.lending import RoomCollection
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.status.reporter import StatusReporter
 from sublet.controllers.scaler.stockout import FlavorStockouts, Stockout, Stockouts
@@ -49,6 +50,7 @@ class Scaler:
         self._decisions = DecisionStore(store)
         self._allocations = AllocationStore(store)
         self._seniority = store.table("seniority", Seniority)
+        self._collections = store.table("collections", RoomCollection)
         self._monitor = HealthMonitor(cache, store)
         self._status = StatusReporter(store, cache, self._monitor)
         self._stockouts = Stockouts(cache, store.table("stockouts", Stockout), self._status.waits)
@@ -177,10 +179,13 @@ class Scaler:
         keep_only(policy.pool_keyed, self._surplus_since)
         keep_only(policy.tenant_named, self._seniority)
         self._allocations.keep_only(policy.pool_keyed, cache.gangs, time)
+        keep_only({pool.id for grid in grids for pool in grid.state.pools}, self._collections)
         self.planners = []
         for grid in grids:
             shares = ShareUpdater(grid, ReservationsInForce(grid.policy, cache, self._seniority, time))
-            planner = GridPlanner(grid, cache, shares, self._allocations, self._monitor, self._surplus_since)
+            planner = GridPlanner(
+                grid, cache, shares, self._allocations, self._monitor, self._surplus_since, self._collections
+            )
             self.planners.append(planner)
 
     def _is_elastic(self, grid: Grid) -> bool:

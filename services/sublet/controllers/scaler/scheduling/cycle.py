@@ -6,13 +6,14 @@ have broken, and ends by cancelling the departures that it has made needless.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sublet.controllers.framework.messages.departures import Departure
-from sublet.controllers.scaler.cache.model import Booking, FeasibleNodes, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW
+from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.cancellation import (
     cancel_needless_marks,
     cancel_needless_notices,
@@ -21,10 +22,11 @@ from sublet.controllers.scaler.preemption.cancellation import (
     drop_broken_bookings,
 )
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.claimable import claimable
-from sublet.controllers.scaler.scheduling.node_search import NodeSearch
+from sublet.controllers.scaler.scheduling.lending import RoomLender
+from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
-from sublet.controllers.scaler.sizes import fits
 
 
 @dataclass(slots=True)
@@ -37,18 +39,22 @@ class SchedulingCycle:
     _seats_to_try: Callable[[PoolInfo], int]
     just_finished: Sequence[WorkerInfo]
     _time: float
+    _relocator: Relocator
+    _lender: RoomLender
     _claimable: defaultdict[PoolInfo, int] = field(default_factory=partial(defaultdict, int))
     unborrowed: list[WorkerInfo] = field(default_factory=list)
     """The victims that may stay because their tenant no longer borrows them."""
     unplaced: list[PoolInfo] = field(default_factory=list)
     """The claimants for which no eviction would free enough."""
+    _stranded: dict[PoolInfo, int] = field(default_factory=dict)
+    """By pool, the workers inside its share for which no node has room, now or as borrowers finish."""
 
     def unmet_claims(self) -> dict[PoolInfo, int]:
         return {pool: self._claimable[pool] - len(pool.claims) for pool in self.unplaced}
 
     def cancel_lapsed(self) -> None:
         state, time, pools = self._state, self._time, self._state.dirty.pools
-        self._claimable.update({pool: len(accounts) for pool, accounts in claimable(pools).items()})
+        self._count_claims()
         if not (state.booked or any(pool.workers.noticed or pool.workers.marked for pool in pools)):
             return
         for tenant in state.dirty.tenants:
@@ -97,15 +103,11 @@ class SchedulingCycle:
             self._swap_victims(CapacityTier.GUARANTEED)
         # Bigger workers go first, since they are harder to place.
         lacking = [pool for pool, count in self._claimable.items() if count > len(pool.claims)]
-        for pool in sorted(lacking, key=lambda pool: pool.size, reverse=True):
-            scale_up, replicas = self._scale_up(pool, CapacityTier.GUARANTEED), pool.workers.replicas
-            for _ in range(self._claimable[pool] - len(pool.claims)):
-                if self._must_wait(pool):
-                    break
-                if not scale_up.add_on_budget():
-                    self.unplaced.append(pool)
-                    break
-            self._claimable[pool] -= pool.workers.replicas - replicas
+        lacking.sort(key=lambda pool: pool.size, reverse=True)
+        self.unplaced = [pool for pool in lacking if not self._claim(pool)]
+        if self._relocator:
+            # A claim that can be served now, and nowhere else, comes before one that waits for a move.
+            self.unplaced = [pool for pool in self.unplaced if not self._claim(pool, anywhere=True)]
         if lacking:
             cancel_needless_notices(state, self._time)
 
@@ -117,43 +119,50 @@ class SchedulingCycle:
             serve(self.victims, CapacityTier.FAIR_SHARE)
 
     def rebalance_shares(self) -> None:
-        state = self._state
+        state, self._stranded = self._state, {}
         below = [
             pool
             for pool in state.dirty.pools
             if pool.loans or (pool.sizing.share > pool.workers.replicas and self._below_share(pool))
         ]
+        self._lender.review(below, self.victims, self._time)
         if not (below or state.gangs):
             return
         for tenant in state.dirty.tenants:
             cancel_unjustified(state, tenant, self._time)
-        for booking in [booking for pool in below for booking in pool.loans[self._below_share(pool) :]]:
+        for booking in [booking for pool in below for booking in pool.loans[self._to_book(pool) :]]:
             state.unbook(booking)
         drop_broken_bookings(state, EVER)
         for pool in sorted(below, key=lambda pool: pool.size, reverse=True):
             scale_up = self._scale_up(pool, CapacityTier.FAIR_SHARE)
-            scale_up.expedite(thorough=bool(self.just_finished), stop=partial(self._must_wait, pool))
-            while len(pool.loans) < self._below_share(pool) and not self._must_wait(pool):
-                if not scale_up.add_on_budget():
-                    break
+            with self._relocator.keep_out(pool):
+                scale_up.expedite(thorough=bool(self.just_finished), stop=partial(self._must_wait, pool))
+                while len(pool.loans) < self._to_book(pool) and not self._must_wait(pool):
+                    if not scale_up.add_on_budget():
+                        self._stranded[pool] = self._to_book(pool) - len(pool.loans)
+                        break
         cancel_needless_marks(state, self._time)
         self._swap_victims(CapacityTier.FAIR_SHARE)
         for worker in [w for pool in state.dirty.pools for w in pool.workers.marked if w.must_be_asked]:
             self.victims.drain(worker)
 
+    def move_workers(self) -> bool:
+        """Return whether any worker makes way, so that capacity has to be handed out again."""
+        if self._state.budget.deferred:
+            return False  # What seems to be a free place may belong to a tenant's share.
+        claimants = {pool: count for pool, count in self.unmet_claims().items() if self._seats_to_try(pool)}
+        borrowers = {pool: count for pool, count in self._stranded.items() if self._seats_to_try(pool)}
+        if moved := self._relocator.make_room(
+            claimants, borrowers, self.victims, self.just_finished, self._time
+        ):
+            self._count_claims()
+        return moved
+
     def backfill(self) -> None:
-        """Give what is left to pools with waiting tasks, and then to minimums beyond the reservation."""
         if self._state.budget.deferred:
             return  # What seems to be left may belong to a tenant's share.
-        temporary = self._serve_backlogs()
-        for pool in self._state.dirty.pools:
-            while pool.spec.min_replicas and _planned(pool) < pool.min_replicas and not self._must_wait(pool):
-                if (node := NodeSearch(self._state, pool, NOW, EVER).without_victims()) is None:
-                    break
-                self._give_seat(pool, node)
-                self._state.budget.spend(pool.tenant.name)
-        for booking in temporary:
-            self._state.unbook(booking)
+        backfill = Backfill(self._state, self._give_seat, self._backfill_one, self._could_backfill)
+        backfill.run(lambda pool: pool in self._lender.making_way or self._relocator.bars(pool))
 
     def reassign_notices(self) -> None:
         """A notice that now serves only another claimant is served again in that claimant's name."""
@@ -170,11 +179,36 @@ class SchedulingCycle:
                     if not any(any(state.broken_bookings(scope, FOR_CLAIMS)) for scope in worker.scopes):
                         break
 
+    def _count_claims(self) -> None:
+        self._claimable.clear()
+        self._claimable.update({pool: len(each) for pool, each in claimable(self._state.dirty.pools).items()})
+
+    def _claim(self, pool: PoolInfo, *, anywhere: bool = False) -> bool:
+        """Seat or book the pool's claimable workers. Return false if one of them finds no room."""
+        scale_up, replicas, found = self._scale_up(pool, CapacityTier.GUARANTEED), pool.workers.replicas, True
+        with nullcontext() if anywhere else self._relocator.keep_out(pool):
+            for _ in range(self._claimable[pool] - len(pool.claims)):
+                if self._must_wait(pool) or not (found := scale_up.add_on_budget()):
+                    break
+        self._claimable[pool] -= pool.workers.replicas - replicas
+        return found
+
     def _expedite_claims(self, pool: PoolInfo, *, thorough: bool) -> None:
         scale_up = self._scale_up(pool, CapacityTier.GUARANTEED)
-        self._claimable[pool] -= scale_up.expedite(
-            thorough=thorough, stop=lambda: self._gives_way(pool) or self._must_wait(pool)
-        )
+        with self._relocator.keep_out(pool):
+            self._claimable[pool] -= scale_up.expedite(
+                thorough=thorough, stop=lambda: self._gives_way(pool) or self._must_wait(pool)
+            )
+
+    def _backfill_one(self, pool: PoolInfo) -> bool:
+        with self._relocator.keep_out(pool):
+            return self._scale_up(pool, CapacityTier.BACKFILL).add_on_budget()
+
+    def _could_backfill(self, pool: PoolInfo) -> bool:
+        state, checkpoint = self._state, self._state.checkpoint()
+        could = ScaleUp(state, self.victims, None, pool, CapacityTier.BACKFILL, self._time).add()
+        state.undo(checkpoint)
+        return could
 
     def _must_wait(self, pool: PoolInfo) -> bool:
         return not self._state.budget.allows(pool.tenant.name)
@@ -191,6 +225,12 @@ class SchedulingCycle:
         """A claim for which no eviction would free enough still waits for the pool's fair share."""
         claimed = min(self._claimable[pool], len(pool.claims))
         return max(0, pool.sizing.share - pool.workers.replicas - claimed)
+
+    def _to_book(self, pool: PoolInfo) -> int:
+        """The loans that the pool should have. It books none for a worker whose room is lent meanwhile."""
+        if pool in self._lender.lending:
+            return 0
+        return max(0, self._below_share(pool) - len(self._relocator.claimed_nodes(pool)))
 
     def _swap_victims(self, tier: CapacityTier) -> None:
         """A worker that is between tasks goes in place of one that is not, even if more must still go."""
@@ -211,52 +251,8 @@ class SchedulingCycle:
                 if chosen() == before:
                     state.undo(checkpoint)
 
-    def _serve_backlogs(self) -> list[Booking]:
-        """Return the bookings that last only for this phase.
-
-        They keep one idle worker from being counted twice, and keep a minimum from taking back the first of
-        several workers that its pool has given up.
-        """
-        state, dirty = self._state, self._state.dirty.pools
-        has_surplus = any(not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in dirty)
-        if not (has_surplus or state.has_spare()):
-            return []
-        pools = [p for p in state.pools if p.sizing.needed > p.workers.replicas and _lacks_workers(p)]
-        if not has_surplus:
-            pools = [p for p in pools if fits(p.size, state.spare(state.capacity, p.tenant, NOW, EVER))]
-        return self._grow_in_turns(pools) if pools else []
-
-    def _grow_in_turns(self, pools: list[PoolInfo]) -> list[Booking]:
-        state, exhausted = self._state, set[FeasibleNodes]()
-
-        def grows(pool: PoolInfo) -> bool:
-            """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
-            is_limited = state.is_limited(pool.tenant) or pool.template.peers
-            if (not is_limited and pool.nodes in exhausted) or self._must_wait(pool):
-                return False
-            if has_grown := self._scale_up(pool, CapacityTier.BACKFILL).add_on_budget():
-                exhausted.clear()
-            elif not is_limited:
-                exhausted.add(pool.nodes)
-            return has_grown
-
-        before = {pool: set(pool.loans) for pool in pools}
-        pools.sort(key=lambda pool: pool.tenant.quota.weighted(pool.workers.replicas - pool.sizing.share))
-        while pools := [pool for pool in pools if _lacks_workers(pool) and grows(pool)]:
-            if state.budget.deferred:
-                break  # The others must not use the turns of a pool that has to wait for the next plan.
-        return [booking for pool, kept in before.items() for booking in pool.loans if booking not in kept]
-
     def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
-
-
-def _lacks_workers(pool: PoolInfo) -> bool:
-    return pool.sizing.needed > _planned(pool)
-
-
-def _planned(pool: PoolInfo) -> int:
-    return pool.workers.replicas + len(pool.claims) + len(pool.loans)
 
 
 def _reason_for(departure: Departure) -> str:

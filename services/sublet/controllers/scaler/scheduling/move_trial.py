@@ -1,0 +1,186 @@
+"""Finds the workers whose move to other nodes would make room for a worker that no eviction can place.
+
+The trial removes them as if they had finished their tasks, books the waiting worker, and then books a place
+for each of them. Only if all of that succeeds may they move.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.quota.claims import TrialUsage
+from sublet.controllers.scaler.scheduling.claimable import claimable
+from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
+from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, plus, total
+
+MAX_NODES = 8
+"""How many nodes with different workers in the way are tried for one waiting worker."""
+
+
+class Vacancy(NamedTuple):
+    """The node on which a waiting worker will have room, once these workers have gone."""
+
+    node: NodeInfo
+    movers: list[WorkerInfo]
+
+
+@dataclass(eq=False)
+class MoveTrial:
+    """Lasts for one plan. It leaves its changes in the state, so that no place is counted twice.
+
+    The caller takes a checkpoint first, undoes all trials with `VictimSelector.undo`, and retires the movers.
+    """
+
+    _state: GridState
+    _victims: VictimSelector
+    _time: float
+    _finished: Collection[WorkerInfo] = ()
+    """The workers that have just finished a task, and so are likely to finish the next one soon."""
+
+    def make_room(self, pool: PoolInfo, tier: CapacityTier) -> Vacancy | None:
+        """Make room for one more worker of the pool, which may be a gang's stand-in."""
+        for vacancy in islice(self._vacancies(pool, tier), MAX_NODES):
+            for movers in self._with_surplus(pool, vacancy.movers):
+                checkpoint = self._state.checkpoint()
+                if (
+                    all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
+                    and self._book(pool, tier)
+                    and self._book_places(movers, tier)
+                ):
+                    return Vacancy(vacancy.node, movers)
+                self._victims.undo(checkpoint)
+        return None
+
+    def _vacancies(self, pool: PoolInfo, tier: CapacityTier) -> Iterator[Vacancy]:
+        """Judge nodes by sizes alone. The best needs the fewest more busy workers to be drained."""
+        found: list[Vacancy] = []
+        for node in pool.nodes.open.values():
+            if fits(pool.size, node.size):
+                found += self._vacancies_on(node, pool, tier)
+
+        def cost(vacancy: Vacancy) -> tuple[int, int, int, str]:
+            new = [worker for worker in vacancy.movers if not worker.stage.is_draining]
+            working = sum(worker.activity.is_working for worker in vacancy.movers)
+            return sum(worker.busy for worker in new), working, len(new), vacancy.node.name
+
+        seen = set()
+        for vacancy in sorted(found, key=cost):
+            if (kind := tuple(worker.pool for worker in vacancy.movers)) not in seen:
+                seen.add(kind)
+                yield vacancy
+
+    def _vacancies_on(self, node: NodeInfo, pool: PoolInfo, tier: CapacityTier) -> Iterator[Vacancy]:
+        reclaims = tier is CapacityTier.GUARANTEED
+        spare = node.spare(FOR_CLAIMS, FOR_CLAIMS) if reclaims else node.spare(EVER, EVER)
+        workers = [
+            worker
+            for worker in node.workers.values()
+            if worker.stage.is_preemptible and worker.pool.whole is not pool.whole
+            if self._victims.is_candidate(worker, tier)
+        ]
+        if reclaims:
+            evictable = _wholly_borrowed(workers, pool)
+            spare = plus(spare, total([worker.size for worker in evictable], len(spare)))
+            workers = [worker for worker in workers if worker not in evictable]
+        # A drain cannot be taken back, so these go in any case, and need their places.
+        draining = [worker for worker in workers if worker.stage.is_draining and worker.allocation is None]
+        if not reclaims:
+            spare = minus(spare, total([worker.size for worker in draining], len(spare)))
+        able = [w for w in workers if (w.stage.takes_tasks if reclaims else w.stage.is_running)]
+        able = sorted(filter(self._may_move, able), key=_move_order)
+        ready = [worker for worker in able if not worker.busy or worker in self._finished]
+        lack = at_least_zero(minus(pool.size, spare))
+        lack = tuple([need and amount for need, amount in zip(pool.size, lack, strict=True)])
+        if (movers := _cover(lack, [*ready, *draining, *able])) is not None:
+            yield Vacancy(node, list(dict.fromkeys([*movers, *draining])))
+
+    def _may_move(self, worker: WorkerInfo) -> bool:
+        pool = worker.pool
+        if worker.allocation is not None or not self._victims.is_candidate(worker):
+            return False
+        return pool.below_share < 0 or (len(pool.nodes.open) > 1 and not pool.pod_limit.is_failing)
+
+    def _with_surplus(self, pool: PoolInfo, movers: list[WorkerInfo]) -> Iterator[list[WorkerInfo]]:
+        """If the grid is short as well, reserved workers beyond their pool's share may have to go too."""
+        if movers:
+            yield movers
+        state = self._state
+        spare = state.spare(state.capacity, pool.tenant, FOR_CLAIMS, FOR_CLAIMS)
+        spare = plus(spare, total([worker.size for worker in movers], len(spare)))
+        surplus = [
+            worker
+            for each in state.dirty.pools
+            if each.workers.replicas > each.sizing.share and not each.tenant.quota.borrows(each.size)
+            for worker in surplus_workers(each, self._victims)
+            if worker not in movers
+        ]
+        extra = []
+        for worker in surplus:
+            if fits(pool.size, spare):
+                break
+            extra.append(worker)
+            spare = plus(spare, worker.size)
+        if extra:
+            yield [*movers, *extra]
+
+    def _book_places(self, movers: list[WorkerInfo], tier: CapacityTier) -> bool:
+        """For a claimant, a mover may reclaim its place. For a borrower the place must be free."""
+        reclaims = tier is CapacityTier.GUARANTEED
+        moved = Counter(worker.pool for worker in movers)
+        claimants = claimable(self._state.dirty.pools) if reclaims else {}
+        for pool in sorted(moved, key=lambda pool: pool.size, reverse=True):
+            planned = pool.workers.replicas + len(pool.claims)
+            owed = (pool.sizing.minimum if reclaims else pool.sizing.share - len(pool.loans)) - planned
+            claims = min(moved[pool], len(claimants.get(pool, ())) - len(pool.claims))
+            tiers = [tier] * claims + [CapacityTier.BACKFILL] * (min(moved[pool], owed) - max(0, claims))
+            if not all(self._book(pool, each) for each in tiers):
+                return False
+        return True
+
+    def _book(self, pool: PoolInfo, tier: CapacityTier) -> bool:
+        return ScaleUp(self._state, self._victims, None, pool, tier, self._time).add()
+
+
+def surplus_workers(pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
+    """The workers that the pool has beyond its share. Those that drain already come first."""
+    workers = [
+        worker
+        for worker in pool.workers.all.values()
+        if worker.stage.is_preemptible and worker.allocation is None and victims.is_candidate(worker)
+    ]
+    workers.sort(key=lambda worker: (not worker.stage.is_unhurried, _move_order(worker)))
+    return workers[: max(0, pool.workers.replicas - len(pool.workers.noticed) - pool.sizing.share)]
+
+
+def _move_order(worker: WorkerInfo) -> tuple[bool, bool, Size, float]:
+    """A worker beyond its pool's share needs no other place, and a small one finds a place most easily."""
+    return worker.busy, worker.pool.below_share >= 0, worker.size, -worker.activity.since
+
+
+def _wholly_borrowed(workers: list[WorkerInfo], claimant: PoolInfo) -> set[WorkerInfo]:
+    """The workers of each pool that could lose all of them to the claimant."""
+    usage, kept = TrialUsage(after_notices=True), set()
+    for pool, count in Counter(worker.pool for worker in workers).items():
+        usage.add(pool.tenant.quota, pool.size, 1 - count)
+        can_lose = usage.can_lose(pool.tenant.quota, pool.size, claimant.tenant.quota)
+        if can_lose and pool.workers.replicas - count >= pool.sizing.minimum:
+            usage.add(pool.tenant.quota, pool.size, -1)
+        else:
+            usage.add(pool.tenant.quota, pool.size, count - 1)
+            kept.add(pool)
+    return {worker for worker in workers if worker.pool not in kept}
+
+
+def _cover(lack: Size, workers: list[WorkerInfo]) -> list[WorkerInfo] | None:
+    chosen = []
+    for worker in dict.fromkeys(workers):
+        if any(map(min, lack, worker.size)):
+            chosen.append(worker)
+            lack = at_least_zero(minus(lack, worker.size))
+    return None if any(lack) else chosen

@@ -1,0 +1,178 @@
+"""Moves workers that cannot be evicted out of the way of a worker that fits on no other node.
+
+Idle workers go at once, and busy ones are drained. Their pools then get new workers in the usual way. The
+room that they leave is nominated for the waiting worker, as kube-scheduler nominates a node for a preemptor.
+Until all of it is free, only workers that a notice can remove again may use it.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy
+from sublet.controllers.scaler.sizes import Size, fits
+
+FIRST_RETRY_S = 5
+MAX_RETRY_S = 60
+MAX_MOVE_BACKOFF_S = 3600
+"""Moves that gain a pool nothing are repeated ever more slowly, to avoid livelock."""
+MAX_WORKERS = 64
+"""For how many of a pool's workers room is made at a time."""
+_LAST_CLAIM = FOR_CLAIMS / 2
+"""A time after every real claim, which a claimant's search still respects."""
+
+
+@dataclass(eq=False, slots=True)
+class _Nomination:
+    planned: int
+    """The pool's workers and claims at the last trial. Any more are progress."""
+    is_claim: bool
+    nominated: list[NodeInfo] = field(default_factory=list)
+    """A node for each waiting worker."""
+    tenants: set[TenantInfo] = field(default_factory=set)
+    """The tenants whose workers move away."""
+    retry_at: float = 0
+    backoff_s: float = FIRST_RETRY_S
+
+
+class Relocator:
+    """Lasts until the grid's state is rebuilt. The next trial then finds the draining workers again."""
+
+    def __init__(self, state: GridState) -> None:
+        self._state = state
+        self._nominations: dict[PoolInfo, _Nomination] = {}
+        self.due: float | None = None
+        """When a trial is due that the last plan had to put off."""
+
+    def __bool__(self) -> bool:
+        return any(each.nominated for each in self._nominations.values())
+
+    def claimed_nodes(self, pool: PoolInfo) -> list[NodeInfo]:
+        """The node on which each of a claimant's workers waits for others to move."""
+        each = self._nominations.get(pool)
+        return each.nominated if each and each.is_claim else []
+
+    def bars(self, pool: PoolInfo) -> bool:
+        """Whether the pool makes way for a claimant, and one more worker beyond its share would undo that."""
+        return (
+            any(each.is_claim and pool.tenant in each.tenants for each in self._nominations.values())
+            and pool.workers.replicas >= pool.sizing.share
+            and _is_reserved(pool)
+        )
+
+    def keep_out(self, pool: PoolInfo) -> AbstractContextManager[None]:
+        """Hide nominated room from a pool that has to move away, or whose next worker no notice removes."""
+        hidden = [
+            (node, waiting.size)
+            for waiting, each in self._nominations.items()
+            if each.nominated and waiting is not pool and (pool.tenant in each.tenants or _is_reserved(pool))
+            for node in each.nominated
+        ]
+        return _hiding(hidden) if hidden else nullcontext()
+
+    def make_room(
+        self,
+        claimants: Mapping[PoolInfo, int],
+        borrowers: Mapping[PoolInfo, int],
+        victims: VictimSelector,
+        finished: Collection[WorkerInfo],
+        time: float,
+    ) -> bool:
+        """Each pool comes with its number of workers that found no room. Return whether any worker moves."""
+        self.due = None
+        if not (claimants or borrowers or self._nominations):
+            return False
+        blocked = {pool: count for pool, count in borrowers.items() if self._has_room_for(pool)}
+        blocked = {**claimants, **{pool: count for pool, count in blocked.items() if pool not in claimants}}
+        self._forget_served(blocked)
+        for pool in blocked:
+            self._track(pool, is_claim=pool in claimants)
+        if not any(self._is_due(pool, finished, time) for pool in blocked):
+            self.due = min((self._nominations[pool].retry_at for pool in blocked), default=None)
+            return False
+        checkpoint, trial = self._state.checkpoint(), MoveTrial(self._state, victims, time, set(finished))
+        # A pool that backs off is tried too if workers move for it, so that their places stay counted.
+        due = [pool for pool in blocked if self._is_due(pool, finished, time)]
+        tried = [p for p in blocked if p in due or self._nominations[p].nominated]
+        tried.sort(key=lambda pool: (pool not in claimants, not self._nominations[pool].nominated))
+        found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
+        victims.undo(checkpoint)
+        self.due = min((self._nominations[p].retry_at for p in blocked if p not in due), default=None)
+        return sum([self._start(pool, found[pool], victims, time) for pool in due]) > 0
+
+    def _has_room_for(self, borrower: PoolInfo) -> bool:
+        """Moves only rearrange the grid's capacity, and for a borrower they need free places."""
+        state = self._state
+        return bool(state.free_nodes) and fits(
+            borrower.size, state.spare(state.capacity, borrower.tenant, EVER, EVER)
+        )
+
+    def _forget_served(self, blocked: Mapping[PoolInfo, int]) -> None:
+        for pool, each in list(self._nominations.items()):
+            booked = (
+                [] if each.is_claim else [loan.node for loan in pool.loans if loan.node in each.nominated]
+            )
+            each.nominated = [
+                *booked,
+                *[node for node in each.nominated if node not in booked][: blocked.get(pool, 0)],
+            ]
+            if not (pool in blocked or booked):
+                del self._nominations[pool]
+
+    def _track(self, pool: PoolInfo, *, is_claim: bool) -> None:
+        planned = pool.workers.replicas + len(pool.claims)
+        each = self._nominations.setdefault(pool, _Nomination(planned, is_claim))
+        if planned > each.planned or is_claim > each.is_claim:
+            each.retry_at = 0
+            each.backoff_s = FIRST_RETRY_S
+        each.planned = planned
+        each.is_claim = is_claim
+
+    def _is_due(self, pool: PoolInfo, finished: Collection[WorkerInfo], time: float) -> bool:
+        each = self._nominations[pool]
+        return each.retry_at <= time or any(w.node in each.nominated and w.stage.is_running for w in finished)
+
+    def _try(self, trial: MoveTrial, pool: PoolInfo, workers: int) -> list[Vacancy]:
+        tier, found = self._tier(pool), list[Vacancy]()
+        while len(found) < min(workers, MAX_WORKERS) and (vacancy := trial.make_room(pool, tier)):
+            found.append(vacancy)
+        return found
+
+    def _start(self, pool: PoolInfo, vacancies: list[Vacancy], victims: VictimSelector, time: float) -> bool:
+        each, tier = self._nominations[pool], self._tier(pool)
+        booked = [] if each.is_claim else [loan.node for loan in pool.loans if loan.node in each.nominated]
+        movers = [worker for vacancy in vacancies for worker in vacancy.movers]
+        each.nominated = [*booked, *(vacancy.node for vacancy in vacancies)]
+        each.tenants = {worker.pool.tenant for worker in movers} | (each.tenants if each.nominated else set())
+        moved = [
+            victims.drain(worker) if worker.busy else victims.remove(worker, "RoomNeeded", tier)
+            for worker in movers
+            if worker.stage.takes_tasks
+        ]
+        each.retry_at = time + each.backoff_s
+        most = MAX_MOVE_BACKOFF_S if any(moved) else max(MAX_RETRY_S, each.backoff_s)
+        each.backoff_s = min(2 * each.backoff_s, most)
+        return any(moved)
+
+    def _tier(self, pool: PoolInfo) -> CapacityTier:
+        return CapacityTier.GUARANTEED if self._nominations[pool].is_claim else CapacityTier.FAIR_SHARE
+
+
+def _is_reserved(pool: PoolInfo) -> bool:
+    """Whether the reservation of its team, or of a department above, would cover the pool's next worker."""
+    return not all(level.would_borrow(pool.size) for level in pool.tenant.quota.path)
+
+
+@contextmanager
+def _hiding(room: list[tuple[NodeInfo, Size]]) -> Iterator[None]:
+    for node, size in room:
+        node.add(_LAST_CLAIM, size, -1)
+    try:
+        yield
+    finally:
+        for node, size in room:
+            node.add(_LAST_CLAIM, size, +1)

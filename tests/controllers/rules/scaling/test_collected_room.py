@@ -1,0 +1,62 @@
+"""Room that is being collected for a large worker is lent meanwhile."""
+
+from sublet.controllers.scaler.scheduling.lending import FIRST_PERIOD_S
+from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, pool, tenant
+
+HOUR = 3600
+SOON = 3 * POD_START
+
+
+def behind_its_own_small_worker():
+    grid = Scenario(tenant("a", pool("large", size=10), pool("small"), reserved=10), tenant("b"), capacity=10)
+    return grid.submit("small", seconds=10 * HOUR).run(until=10).submit("large").run(until=20)
+
+
+def test_room_that_a_reservation_will_cover_is_lent_at_once_and_taken_back_by_notice():
+    grid = behind_its_own_small_worker().submit("b", 20).run(until=20 + SOON)
+    assert grid.workers == {"large": 0, "small": 1, "b": 9}
+    assert not grid.run(until=10 * HOUR).served
+    grid.run(until=10 * HOUR + GRACE + KILL_AFTER + SOON)
+    assert grid.workers == {"large": 1, "small": 0, "b": 0}
+    assert (len(grid.run(until=20 * HOUR).evictions), grid.pods_started()) == (9, 1 + 9 + 1)
+
+
+def test_the_borrowers_of_collected_room_keep_their_pods_from_task_to_task():
+    grid = behind_its_own_small_worker().submit("b", 45, seconds=100).run(until=550)
+    assert (len(grid.starts("b")), grid.pods_started()) == (45, 1 + 9)
+
+
+def test_a_tenants_own_small_workers_do_not_take_the_lent_room():
+    grid = Scenario(
+        tenant("a", pool("large", size=10, priority=1), pool("small"), reserved=10), tenant("b"), capacity=10
+    )
+    grid.submit("small", seconds=HOUR).run(until=10).submit("large").run(until=20)
+    grid.submit("b", 3).submit("small", 20).run(until=HOUR)
+    assert grid.workers == {"large": 0, "small": 1, "b": 3}
+    assert grid.run(until=HOUR + GRACE + KILL_AFTER + SOON).workers["large"] == 1
+
+
+def large_borrower(*tasks):
+    """The large worker has the weight to be given the whole grid as its share."""
+    grid = Scenario(tenant("a", pool(size=4), weight=1000), tenant("b"), capacity=4)
+    return grid.submit("b", seconds=[*tasks]).run(until=10).submit("a", seconds=100).run(until=20)
+
+
+def test_a_large_borrower_keeps_little_room_empty_behind_one_long_task():
+    grid = large_borrower(10 * HOUR).submit("b", 400, seconds=900)
+    busy = [grid.run(until=time).workers["b"] for time in range(300, 10 * HOUR, 300)]
+    assert busy.count(4) > 0.8 * len(busy)
+    assert grid.run(until=10 * HOUR + 900 + SOON).starts("a")
+    assert not grid.served
+
+
+def test_a_large_borrower_is_not_starved_by_tasks_longer_than_its_first_period():
+    grid = large_borrower(HOUR).submit("b", seconds=[HOUR + 37 * each for each in range(60)])
+    assert grid.run(until=8 * HOUR).starts("a")
+    assert not grid.served
+
+
+def test_a_restart_does_not_begin_the_period_again():
+    grid = large_borrower(LONG).submit("b", 10).run(until=FIRST_PERIOD_S - 100).restart_scaler()
+    assert grid.run(until=FIRST_PERIOD_S).workers["b"] == 1
+    assert grid.run(until=10 + FIRST_PERIOD_S + SOON).workers["b"] == 4
