@@ -41,13 +41,15 @@ def recount(state):
             assert booking in booking.node.bookings[pool]
             changes.add(pool, booking.node, booking.due, times(pool.size, -1))
     assert state.dedicated == {key: w for key, w in state.workers.items() if w.allocation}
-    set_aside = [_recount_tenant(state, tenant, of_pool, changes) for tenant in state.tenants]
+    set_aside = [_recount_team(state, each, of_pool, changes) for each in state.tenants if each.pools]
+    for tenant in sorted(state.tenants, key=lambda each: -len(each.quota.path)):
+        _recount_level(state, tenant, changes)
     held = [_recount_node(node, on_node[node], changes) for node in state.nodes.values()]
     assert total(held, len(state.axes)) == total(set_aside, len(state.axes))
     assert _stored(state.capacity) == changes.of(state.capacity, state.capacity.size)
 
 
-def _recount_tenant(state, tenant, of_pool, changes):
+def _recount_team(state, tenant, of_pool, changes):
     """Return what the tenant holds beyond its workers, which only a hold may cause."""
     quota, axes = tenant.quota, len(state.axes)
     workers = [worker for pool in tenant.pools for worker in of_pool[pool]]
@@ -60,17 +62,32 @@ def _recount_tenant(state, tenant, of_pool, changes):
     assert quota.noticed == total([w.size for w in workers if w.stage is Stage.NOTICED], axes)
     if any(set_aside):
         changes.add(tenant.pools[0], None, NOW, times(set_aside, -1))
+    return set_aside
+
+
+def _recount_level(state, tenant, changes):
+    """A department comes after its children, which add to its changes and to what is withheld in it."""
+    quota, axes = tenant.quota, len(state.axes)
+    for usage in (quota.usage, quota.usage_after_notices):
+        assert usage.total == total(usage.groups.values(), axes)
+    if quota.children:
+        for field in ("used", "noticed", "committed"):
+            assert getattr(quota, field) == total([getattr(child, field) for child in quota.children], axes)
     if tenant.borrow_limit is not None:
         assert _stored(tenant.borrow_limit) == changes.of(tenant, quota.entitlement.limit)
-    if quota.has_lend_limit:
+    own = changes.of(tenant, state.nothing)
+    for time, change in own.items():
+        changes.add_to(tenant.parent or state.capacity, time, change)
+    withholding = ("withheld in", tenant)
+    if quota.limits_lending:
+        below = changes.of(withholding, quota.entitlement.unlent)
         unlent = withheld = state.nothing
-        for time, change in sorted(changes.of(tenant, quota.entitlement.unlent).items()):
-            unlent = plus(unlent, change)
-            changes.add_to(state.capacity, time, minus(withheld, at_least_zero(unlent)))
+        for time in sorted({*own, *below}):
+            unlent = total([unlent, own.get(time, state.nothing), below.get(time, state.nothing)], axes)
+            changes.add_to(withholding, time, minus(withheld, at_least_zero(unlent)))
             withheld = at_least_zero(unlent)
-    for time, change in changes.of(tenant, state.nothing).items():
-        changes.add_to(state.capacity, time, change)
-    return set_aside
+    for time, change in changes.of(withholding, state.nothing).items():
+        changes.add_to(("withheld in", tenant.parent) if tenant.parent else state.capacity, time, change)
 
 
 def _recount_pool(state, pool, workers):

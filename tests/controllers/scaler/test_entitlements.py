@@ -1,4 +1,4 @@
-"""`divide` skips long stretches of the deal. It must end where dealing one worker at a time would."""
+"""`divide` skips and caches long stretches of the deal. It must end where one worker at a time would."""
 
 from fractions import Fraction
 from random import Random
@@ -6,96 +6,168 @@ from random import Random
 import pytest
 
 from sublet.controllers.framework.resources import UNLIMITED
-from sublet.controllers.scaler.quota.entitlements import Quota, TenantDemand, divide
-from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
+from sublet.controllers.scaler.quota.demand import Quota, TenantDemand
+from sublet.controllers.scaler.quota.entitlements import divide
+from sublet.controllers.scaler.quota.pool_allocator import FlavorPart, PoolRequest
 
 
 class Deal:
-    """The rule, with no thought for speed. Tenants and resources go by number."""
+    """The rule, with no thought for speed. Tenants and resources go by number, and a parent's is lower."""
 
     def __init__(self, capacity, tenants):
-        self.capacity, self.axes = capacity, range(len(capacity))
-        self.terms, self.asks = zip(*tenants, strict=True)
-        self.tenants = range(len(tenants))
-        self.counts = [[0] * len(asks) for asks in self.asks]
-        self.reserved = [terms.reserved for terms in self.terms]
+        self.capacity, self.axes, self.tenants = capacity, range(len(capacity)), tenants
+        self.counts = [[0] * len(each.requests) for each in tenants]
+        self.children = {t: [] for t in (None, *range(len(tenants)))}
+        for t, each in enumerate(tenants):
+            self.children[each.parent].append(t)
+        self.wanted_sizes, self.since = {}, {}
 
     def shares(self):
-        for t in self.tenants:
-            for wanted in (lambda ask: ask.minimum, lambda ask: ask.workers):
-                while (p := self.next_pool(t, wanted, self.reserved[t])) is not None:
+        for t in reversed(range(len(self.tenants))):
+            reserved = self.tenants[t].quota.reserved
+            if self.children[t]:
+                self.deal_among_children(t, reserved, self.limit(t))
+                self.wanted_sizes[t] = [size for c in self.children[t] for size in self.wanted_sizes[c]]
+                self.since[t] = min(
+                    (self.since[c] for c in self.children[t] if self.wanted_sizes[c]), default=0
+                )
+                continue
+            for wanted in ("minimum", "workers"):
+                while (p := self.next_request(t, wanted, self.less(reserved, self.used(t)))) is not None:
                     self.counts[t][p] += 1
-        while turns := list(self.turns()):
-            *_, t, p = min(turns)
-            self.counts[t][p] += 1
+            asks = enumerate(self.tenants[t].requests)
+            self.wanted_sizes[t] = [ask.size for p, ask in asks if self.wants(t, p, "workers")]
+            self.since[t] = self.tenants[t].since
+        self.deal_among_children(None, self.capacity, [UNLIMITED for _ in self.axes])
         return self.counts
 
-    def turns(self):
-        for t, terms in enumerate(self.terms):
-            bound = [min(self.reserved[t][r] + terms.borrow_limit[r], self.left_for(t, r)) for r in self.axes]
-            if (p := self.next_pool(t, lambda ask: ask.workers, bound)) is not None:
-                borrowed = self.dominant([max(0, self.used(t, r) - self.reserved[t][r]) for r in self.axes])
-                yield borrowed / Fraction(terms.weight), -self.dominant(self.asks[t][p].size), t, p
+    def deal_among_children(self, t, amount, limit):
+        while found := self.next_among(
+            t, self.less(amount, self.kept_below(t)), self.less(limit, self.used(t))
+        ):
+            self.counts[found[0]][found[1]] += 1
 
-    def next_pool(self, t, wanted, bound):
-        able = [
-            (-ask.priority, self.counts[t][p], p)
-            for p, ask in enumerate(self.asks[t])
-            if self.counts[t][p] < wanted(ask)
-            and all(self.used(t, r) + ask.size[r] <= bound[r] for r in self.axes)
-        ]
+    def next_among(self, parent, free, allowed):
+        for t in sorted(self.children[parent], key=self.turn):
+            own_free = [free[r] + self.kept(t)[r] - self.kept_below(t)[r] for r in self.axes]
+            own_allowed = list(map(min, allowed, self.less(self.limit(t), self.used(t))))
+            if self.children[t]:
+                if found := self.next_among(t, own_free, own_allowed):
+                    return found
+            elif (p := self.next_request(t, "workers", list(map(min, own_free, own_allowed)))) is not None:
+                return t, p
+        return None
+
+    def turn(self, t):
+        quota, recent = self.tenants[t].quota, Fraction(self.tenants[t].recent)
+        borrowed = max(0, self.dominant(self.less(self.used(t), quota.reserved)))
+        biggest = max(map(self.dominant, self.wanted_sizes[t]), default=0)
+        return (borrowed + recent) / Fraction(quota.weight), -biggest, -quota.weight, self.since[t], t
+
+    def next_request(self, t, wanted, room):
+        able = []
+        for p, ask in enumerate(self.tenants[t].requests):
+            if self.wants(t, p, wanted) and all(
+                not n or n <= most for n, most in zip(ask.size, room, strict=True)
+            ):
+                parts, is_new = (
+                    self.parts(t, p),
+                    ask.part is not None and self.counts[t][p] >= ask.part.running,
+                )
+                able.append(
+                    (-ask.priority, sum(self.counts[t][q] for q in parts), ask.recent, parts[0], is_new, p)
+                )
         return min(able)[-1] if able else None
 
-    def left_for(self, t, r):
-        others = (other for other in self.tenants if other != t)
-        kept = (max(self.used(o, r), self.reserved[o][r] - self.terms[o].lend_limit[r]) for o in others)
-        return self.capacity[r] - sum(kept)
+    def wants(self, t, p, wanted):
+        asks, counts, parts = self.tenants[t].requests, self.counts[t], self.parts(t, p)
+        goal, part = getattr(asks[p], wanted), asks[p].part
+        if part is None or counts[p] < part.running:
+            return sum(counts[q] for q in parts) < goal
+        return counts[p] < part.most and sum(max(counts[q], asks[q].part.running) for q in parts) < goal
 
-    def used(self, t, r):
-        return sum(count * ask.size[r] for count, ask in zip(self.counts[t], self.asks[t], strict=True))
+    def parts(self, t, p):
+        part = self.tenants[t].requests[p].part
+        return range(p - part.place, p - part.place + part.parts) if part else [p]
+
+    def used(self, t):
+        if self.children[t]:
+            return self.sum(map(self.used, self.children[t]))
+        asks = zip(self.counts[t], self.tenants[t].requests, strict=True)
+        return self.sum([count * n for n in ask.size] for count, ask in asks)
+
+    def kept(self, t):
+        quota = self.tenants[t].quota
+        return list(map(max, self.kept_below(t), self.less(quota.reserved, quota.lend_limit)))
+
+    def kept_below(self, t):
+        return self.sum(map(self.kept, self.children[t])) if self.children[t] else self.used(t)
+
+    def limit(self, t):
+        return self.sum([self.tenants[t].quota.reserved, self.tenants[t].quota.borrow_limit])
+
+    def sum(self, sizes):
+        return [sum(axis) for axis in zip([0 for _ in self.axes], *sizes, strict=True)]
+
+    def less(self, size, other):
+        return [size[r] - other[r] for r in self.axes]
 
     def dominant(self, amounts):
         return max(map(Fraction, amounts, self.capacity))
 
 
-def shrunk_to(capacity, tenants):
-    """A deal begins from the reservations in force."""
-    booked = [sum(axis) for axis in zip(*(terms.reserved for terms, _ in tenants), strict=True)]
-
-    def in_force(terms):
-        axes = zip(terms.reserved, capacity, booked, strict=True)
-        return terms._replace(reserved=tuple(own * most // max(most, total) for own, most, total in axes))
-
-    return [(in_force(terms), asks) for terms, asks in tenants]
-
-
-def random_grid(random):
-    capacity = tuple(random.choice([4, 12, 30, 60, 150]) for _ in range(random.randint(1, 3)))
+def random_grid(random, depth):
+    """Every reservation names every resource. With flavors, the last two resources are those of the first."""
+    has_flavors = random.random() < 0.5
+    plain = tuple(random.choice([4, 12, 30, 60, 150]) for _ in range(random.randint(1, 2)))
+    capacity = (*plain, plain[0] // 4, plain[0] // 2) if has_flavors else plain
+    tenants = []
 
     def limit():
         return tuple(
-            random.randint(0, most // 2) if random.random() < 0.2 else UNLIMITED for most in capacity
+            random.randint(0, most // 2) if random.random() < 0.15 else UNLIMITED for most in capacity
         )
 
-    def ask():
-        size = tuple(random.choice([1, 1, 2, 3, 5]) for _ in capacity)
-        return PoolRequest(
-            size, random.choice([0, 0, 1]), random.choice([0, 0, 0, 3]), random.choice([0, 2, 9, 200])
-        )
+    def pool():
+        size = tuple(random.choice([1, 1, 2, 3, 5]) for _ in plain)
+        priority, minimum = random.choice([0, 0, 1]), random.choice([0, 0, 0, 3])
+        ask = PoolRequest(size, priority, minimum, random.choice([0, 2, 9, 200]), random.choice([0, 0, 0.5]))
+        if not has_flavors:
+            return [ask]
+        flavors = random.sample([(size[0], 0), (0, size[0])], 2)
+        parts = [
+            FlavorPart(place, 2, random.choice([0, 0, 1, 3]), random.choice([3, 99])) for place in (0, 1)
+        ]
+        return [ask._replace(size=size + each, part=part) for each, part in zip(flavors, parts, strict=True)]
 
-    def tenant():
-        reserved = tuple(random.randint(0, most // random.choice([2, 8])) for most in capacity)
-        terms = Quota(reserved, random.choice([1, 1, 2, 3, 0.5]), limit(), limit())
-        return terms, [ask() for _ in range(random.choice([1, 1, 2, 3]))]
+    def add_children(parent, room, levels):
+        for _ in range(random.randint(1, 3 if depth else 5)):
+            reserved = tuple(random.randint(0, most // random.choice([1, 2, 8])) for most in room)
+            room = [most - own for most, own in zip(room, reserved, strict=True)]
+            is_department = levels and random.random() < 0.6
+            asks = [] if is_department else [a for _ in range(random.choice([1, 1, 2, 3])) for a in pool()]
+            quota = Quota(reserved, random.choice([1, 1, 2, 3, 0.5]), limit(), limit())
+            history = random.choice([0, 0, 0.125, 0.25]), random.choice([0, 1, 2])
+            tenants.append(TenantDemand(quota, tuple(asks), (0,) * len(capacity), parent, *history))
+            if is_department:
+                add_children(len(tenants) - 1, reserved, levels - 1)
 
-    return capacity, [tenant() for _ in range(random.randint(1, 5))]
+    add_children(None, capacity, depth)
+    return capacity, tenants
 
 
-@pytest.mark.parametrize("first_seed", range(0, 1000, 200))
-def test_shares_are_as_if_dealt_one_worker_at_a_time(first_seed):
-    for seed in range(first_seed, first_seed + 200):
-        capacity, tenants = random_grid(Random(seed))
-        tenants = shrunk_to(capacity, tenants)
-        parties = [TenantDemand(terms, tuple(asks), (0,) * len(capacity)) for terms, asks in tenants]
-        shares = [list(due.shares) for due in divide(capacity, parties)]
+@pytest.mark.parametrize(("depth", "seeds"), [(0, 400), (1, 120), (3, 60)])
+def test_shares_are_as_if_dealt_one_worker_at_a_time(depth, seeds):
+    for seed in range(seeds):
+        capacity, tenants = random_grid(Random(seed), depth)
+        shares = [list(due.shares) for due in divide(capacity, tenants)]
         assert shares == Deal(capacity, tenants).shares(), f"seed {seed}"
+
+
+def test_reservations_that_collide_in_an_unreserved_resource_get_equal_parts_of_their_own():
+    def team(cores):
+        quota = Quota((cores, None), 1, (UNLIMITED,) * 2, (UNLIMITED,) * 2)
+        return TenantDemand(quota, (PoolRequest((1, 1), 0, 0, 100),), (0, 0))
+
+    assert [due.shares for due in divide((30, 15), [team(10), team(20)])] == [(5,), (10,)]
+    assert [due.shares for due in divide((30, 15), [team(20), team(10)])] == [(10,), (5,)]

@@ -81,7 +81,7 @@ class GridPlanner:
                 self.relocator.due,
                 self._lender.due,
                 gangs_due,
-                self.shares.reservations.due,
+                self.shares.due,
                 *retire_at,
             ]
         )

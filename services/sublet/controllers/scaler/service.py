@@ -28,6 +28,7 @@ from sublet.controllers.scaler.plan import GridPlanner
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.clearance import Clearances
 from sublet.controllers.scaler.preemption.late_starts import LateStarts
+from sublet.controllers.scaler.quota.history import RecentUse, UseHistory
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce, Seniority
 from sublet.controllers.scaler.scheduling.lending import RoomCollection
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
@@ -51,6 +52,7 @@ class Scaler:
         self._allocations = AllocationStore(store)
         self._seniority = store.table("seniority", Seniority)
         self._collections = store.table("collections", RoomCollection)
+        self._recent_use = store.table("recent-use", RecentUse)
         self._monitor = HealthMonitor(cache, store)
         self._status = StatusReporter(store, cache, self._monitor)
         self._stockouts = Stockouts(cache, store.table("stockouts", Stockout), self._status.waits)
@@ -178,11 +180,13 @@ class Scaler:
         self._monitor.on_rebuild()
         keep_only(policy.pool_keyed, self._surplus_since)
         keep_only(policy.tenant_named, self._seniority)
+        keep_only(policy.tenant_named.keys() | policy.pool_keyed.keys(), self._recent_use)
         self._allocations.keep_only(policy.pool_keyed, cache.gangs, time)
         keep_only({pool.id for grid in grids for pool in grid.state.pools}, self._collections)
         self.planners = []
         for grid in grids:
-            shares = ShareUpdater(grid, ReservationsInForce(grid.policy, cache, self._seniority, time))
+            reservations = ReservationsInForce(grid.policy, cache, self._seniority, time)
+            shares = ShareUpdater(grid, reservations, UseHistory(self._recent_use))
             planner = GridPlanner(
                 grid, cache, shares, self._allocations, self._monitor, self._surplus_since, self._collections
             )

@@ -1,4 +1,8 @@
-"""The tenants that the next plan must visit. In a large grid most are settled, and a plan skips those."""
+"""The tenants that the next plan must visit. In a large grid most are settled, and a plan skips those.
+
+A team that is below its share, or has a worker under notice, is never settled. So every plan sees what a
+sibling's usage has changed for it in their department. Any other team is affected only through its share.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -38,7 +42,9 @@ class DirtyTenants:
     def drop_settled(self) -> None:
         """Call this once a plan has been made and stored."""
         for tenant in self.tenants:
-            if all(map(self._is_settled, tenant.pools)) and tenant.quota.is_within_share():
+            if all(map(self._is_settled, tenant.pools)) and (
+                not tenant.pools or tenant.quota.is_within_share()
+            ):
                 self._tenants.remove(tenant)
                 self._forget_lists()
 

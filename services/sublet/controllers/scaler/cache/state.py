@@ -17,7 +17,7 @@ from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, Scope, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.topology import TopologyFilter
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
-from sublet.controllers.scaler.quota.entitlements import Entitlement
+from sublet.controllers.scaler.quota.demand import Entitlement
 from sublet.controllers.scaler.quota.tenant import Changes
 from sublet.controllers.scaler.sizes import Size, exceeds, fits, minus, plus
 

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from sublet.controllers.scaler.quota.entitlements import TenantDemand, fit_gang
+from sublet.controllers.scaler.quota.demand import TenantDemand
+from sublet.controllers.scaler.quota.entitlements import fit_gang
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, fits, minus, plus, times, total
 

@@ -1,4 +1,8 @@
-"""Divides what one tenant gets among its pools: by priority, and evenly among pools of equal priority."""
+"""Divides what one tenant gets among its pools: by priority, and evenly among pools of equal priority.
+
+Where that does not come out even, the pool that has used least of late goes first. A Pool that can run on
+several flavors makes a request for each, and has one turn for them all.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +11,25 @@ from typing import NamedTuple
 from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
 
 
+class FlavorPart(NamedTuple):
+    """Marks one of the requests of a Pool, which are next to each other in the order that it prefers."""
+
+    place: int
+    parts: int
+    running: int
+    """The workers that have this flavor already. Only the rest of the Pool's demand may go to any flavor."""
+    most: int
+
+
 class PoolRequest(NamedTuple):
     size: Size
     priority: int
     minimum: int
     workers: int
-    """How many workers the pool's tasks need."""
+    """How many workers the pool's tasks need. This and `minimum` are those of the whole Pool."""
+    recent: float = 0
+    """How much the pool has used of late."""
+    part: FlavorPart | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +42,8 @@ class PoolAllocator:
     _limit: Size
     withheld: Size
     """Unused capacity that only this tenant may take, because of its lend limit."""
+    excluded: frozenset[int] = frozenset()
+    """The requests that are passed over."""
     round: Sequence[int] = ()
     """The pools whose turn it is."""
     step: Size = ()
@@ -34,33 +53,57 @@ class PoolAllocator:
     _wanted: list[int] | None = None
 
     def copy(self) -> "PoolAllocator":
-        turn = self.round, self.step, self.rounds
+        turn = self.excluded, self.round, self.step, self.rounds
         return PoolAllocator(self.requests, self.counts.copy(), self.used, self._limit, self.withheld, *turn)
+
+    def wanted_sizes(self) -> frozenset[Size]:
+        return frozenset(each.size for i, each in enumerate(self.requests) if self._lacking(i)[1] > 0)
 
     def find_round(self, free: Size) -> bool:
         """Find the pools whose turn it is. Return false if no pool that wants a worker can have one."""
         allowed, free = minus(self._limit, self.used), plus(free, self.withheld)
-        wanted = self._wanted or [request.workers for request in self.requests]
-        able = [
-            (-request.priority, self.counts[i], i)
-            for i, request in enumerate(self.requests)
-            if self.counts[i] < wanted[i] and fits(request.size, free) and fits(request.size, allowed)
-        ]
+        able: dict[int, tuple[int, int, float, int, int]] = {}
+        for i, request in enumerate(self.requests):
+            if i in self.excluded or not (fits(request.size, free) and fits(request.size, allowed)):
+                continue
+            count, lacking = self._lacking(i)
+            pool = i - request.part.place if request.part else i
+            if lacking > 0 and (
+                pool not in able or (self._is_running(i) and not self._is_running(able[pool][3]))
+            ):
+                able[pool] = -request.priority, count, request.recent, i, lacking
         if not able:
             return False
-        (rank, count, first), *others = sorted(able)
-        pools, step, until = [first], self.requests[first].size, wanted[first]
-        for other_rank, other_count, i in others:
+        (rank, count, _, first, rounds), *others = sorted(able.values())
+        pools, step = [first], self.requests[first].size
+        for other_rank, other_count, _, i, lacking in others:
             if (other_rank, other_count) == (rank, count):
                 pools.append(i)
                 step = plus(step, self.requests[i].size)
-                until = min(until, wanted[i])
+                rounds = min(rounds, lacking)
             elif other_rank == rank:
-                until = min(until, other_count)
+                rounds = min(rounds, other_count - count)
         self.round = pools
         self.step = step
-        self.rounds = min(until - count, how_many(step, allowed))
+        self.rounds = min(rounds, how_many(step, allowed))
         return True
+
+    def _lacking(self, i: int) -> tuple[int, int]:
+        """How many workers the whole Pool has, and how many more it can get in a row by this request."""
+        request, count = self.requests[i], self.counts[i]
+        wanted = self._wanted[i] if self._wanted else request.workers
+        if (part := request.part) is None:
+            return count, wanted - count
+        parts = slice(i - part.place, i - part.place + part.parts)
+        counts = self.counts[parts]
+        if count < part.running:
+            return sum(counts), min(part.running - count, wanted - sum(counts))
+        running = [each.part.running for each in self.requests[parts] if each.part]
+        return sum(counts), min(part.most - count, wanted - sum(map(max, counts, running)))
+
+    def _is_running(self, i: int) -> bool:
+        part = self.requests[i].part
+        return part is not None and self.counts[i] < part.running
 
     def take_all(self, wanted: list[int], free: Size) -> Size:
         self._wanted = wanted

@@ -10,7 +10,7 @@ from functools import reduce
 from sublet.api.policy import TenantSpec
 from sublet.controllers.framework.resources import UNLIMITED, Resources, thousandths
 from sublet.controllers.scaler.calendar import NOW, Calendar
-from sublet.controllers.scaler.quota.entitlements import Entitlement, Quota, TenantDemand
+from sublet.controllers.scaler.quota.demand import Entitlement, Quota, TenantDemand
 from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
 from sublet.controllers.scaler.quota.usage import GroupedUsage, dominant_share, group_of
 from sublet.controllers.scaler.sizes import Size, along, exceeds, fits, how_many, minus, plus, times
@@ -91,6 +91,11 @@ class TenantQuota:
             level.committed = plus(level.committed, growth)
         return True
 
+    def remember(self, recent: float) -> bool:
+        """Set the dominant share that the tenant has borrowed of late. Return whether that is a change."""
+        before, self._recent = self._recent, recent
+        return recent != before
+
     def entitle(self, entitlement: Entitlement, worker_sizes: Iterable[Size]) -> Changes:
         """Return the changes in what lend limits withhold from the grid."""
         unlent = minus(entitlement.unlent, self.entitlement.unlent)
@@ -135,7 +140,7 @@ class TenantQuota:
     # What is reserved
 
     def covers(self, size: Size) -> bool:
-        return self._terms.covers(size)
+        return bool(group_of(size, self._terms.reserved))
 
     def group_of(self, size: Size) -> int:
         return group_of(size, self._terms.reserved)
@@ -161,7 +166,7 @@ class TenantQuota:
 
     def has_unused_reservation(self) -> bool:
         axes = zip(self._terms.reserved, self.used, strict=True)
-        unused = [used < reserved for reserved, used in axes if reserved is not None]
+        unused = [used < reserved for reserved, used in axes if reserved]
         return bool(unused) and all(unused)
 
     def reserved_workers(self, size: Size) -> int:
@@ -255,8 +260,8 @@ class TenantQuota:
 
     # Shares and limits
 
-    def demand(self, requests: tuple[PoolRequest, ...]) -> TenantDemand:
-        return TenantDemand(self._terms, requests, self.committed)
+    def demand(self, requests: tuple[PoolRequest, ...], parent: int | None, since: float) -> TenantDemand:
+        return TenantDemand(self._terms, requests, self.committed, parent, self._recent, since)
 
     @property
     def weight(self) -> float:

@@ -1,31 +1,73 @@
-"""Turns each pool's demand into a request for quota, and keeps its `PoolSizing` current."""
+"""Keeps each pool's `PoolSizing` current, and records how much each tenant borrows."""
 
+from collections.abc import Iterable
+
+from sublet.controllers.framework.controller import earliest
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
-from sublet.controllers.scaler.quota.entitlements import Entitlement, TenantDemand, divide
+from sublet.controllers.scaler.cache.whole_pool import WholePool
+from sublet.controllers.scaler.quota.demand import Entitlement, TenantDemand
+from sublet.controllers.scaler.quota.entitlements import divide
+from sublet.controllers.scaler.quota.history import PERIOD_S, UseHistory, period_start
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce
-from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
-from sublet.controllers.scaler.sizes import Size
+from sublet.controllers.scaler.quota.usage import dominant_share
+from sublet.controllers.scaler.scheduling.requests import (
+    Requests,
+    backlog_beyond_share,
+    requests_of,
+    usable_workers,
+)
+from sublet.controllers.scaler.sizes import Size, total
 
 
 class ShareUpdater:
     """Divides the grid's capacity again only when the result could differ."""
 
-    def __init__(self, grid: GridCache, reservations: ReservationsInForce) -> None:
+    def __init__(self, grid: GridCache, reservations: ReservationsInForce, history: UseHistory) -> None:
         self.reservations = reservations
+        self._history = history
         self._nodes = grid.nodes
         self._state = state = grid.state
         self._capacity = state.nothing
-        self._quotas_changed = True
-        self._requests = {pool: PoolRequest(pool.size, pool.spec.priority, 0, 0) for pool in state.pools}
+        self._index = {tenant: index for index, tenant in enumerate(state.tenants)}
+        self._pools = {t: list({pool.whole: None for pool in t.pools}) for t in state.tenants}
+        self._requests: dict[WholePool, Requests] = {}
         self._dedicated = dict.fromkeys(state.pools, 0)
+        self._demands = [tenant.quota.demand((), None, 0) for tenant in state.tenants]
+        self._outdated = dict.fromkeys(state.tenants)
+        """The tenants whose entry in `_demands` must be made again."""
+        self._to_apply = dict.fromkeys(state.tenants)
+        """The tenants whose pools must be sized again, even if their entitlement stays the same."""
+        self._must_divide = True
+        self._time = 0.0
+        self._period: float | None = None
+        self._history_moves = False
+        """Whether any recent use will be another in a later period."""
+        self._recorded: dict[TenantInfo, tuple[Size, Size]] = {}
+        self._short: set[WholePool] = set()
+        """The pools that want more than their share."""
+
+    @property
+    def due(self) -> float | None:
+        """Recent use matters only while somebody waits, so otherwise it needs no timer."""
+        has_turns = self._short and self._history_moves
+        return earliest([self.reservations.due, period_start(self._time) + PERIOD_S if has_turns else None])
 
     def demands(self) -> list[TenantDemand]:
-        return [t.quota.demand(tuple([self._requests[p] for p in t.pools])) for t in self._state.tenants]
+        """One for each of the state's tenants."""
+        for tenant in self._outdated:
+            requests = tuple([each for pool in self._pools[tenant] for each in self._requests.get(pool, ())])
+            wants = any(each.workers for each in requests) or any(tenant.quota.committed)
+            since = self._history.wanting_since(tenant.name, self._time, wants=wants) if requests else 0
+            parent = self._index[tenant.parent] if tenant.parent else None
+            self._demands[self._index[tenant]] = tenant.quota.demand(requests, parent, since)
+        self._outdated.clear()
+        return self._demands
 
     def commit(self, tenant: TenantInfo, committed: Size) -> None:
         """Set what the tenant's gangs and holds have, which comes off the top of its quota."""
-        self._quotas_changed |= tenant.quota.commit(committed)
+        if tenant.quota.commit(committed):
+            self._on_quota_change(tenant)
 
     def await_dedicated(self, pool: PoolInfo, workers: int) -> None:
         if pool.sizing.awaited != workers:
@@ -34,48 +76,89 @@ class ShareUpdater:
 
     def update(self, time: float) -> None:
         state, reservations = self._state, self.reservations
+        self._time = time
         if reservations.update(state.axes, self._nodes.reservable, time):
             state.dirty.add_all()
             for tenant in state.tenants:
-                self._quotas_changed |= tenant.quota.put_in_force(reservations.statuses[tenant.name].in_force)
-        needs = {pool: _usable_workers(pool) for pool in state.stale_sizing}
-        state.stale_sizing.clear()
-        changed = [pool for pool, workers in needs.items() if self._update_request(pool, workers)]
-        if changed or self._quotas_changed or self._capacity != state.capacity.size:
+                if tenant.quota.put_in_force(reservations.statuses[tenant.name].in_force):
+                    self._on_quota_change(tenant)
+        if self._period != period_start(time):
+            self._begin_period()
+        if self._capacity != state.capacity.size:
             self._capacity = state.capacity.size
-            entitlements = divide(self._capacity, self.demands())
-            for tenant, entitlement in zip(state.tenants, entitlements, strict=True):
-                if self._quotas_changed or entitlement != tenant.quota.entitlement:
+            self._must_divide = True
+            self._recorded.clear()
+        stale = {pool.whole: None for pool in state.stale_sizing}
+        state.stale_sizing.clear()
+        for pool in stale:
+            self._update_request(pool)
+            state.dirty.add(pool.first.tenant)
+        while self._must_divide:
+            self._must_divide = False
+            for tenant, entitlement in zip(
+                state.tenants, divide(self._capacity, self.demands()), strict=True
+            ):
+                if entitlement != tenant.quota.entitlement or tenant in self._to_apply:
                     self._apply(tenant, entitlement)
-            self._quotas_changed = False
-        for pool, workers in needs.items():
-            pool.sizing.needed = max(workers, pool.sizing.minimum) + pool.workers.dedicated
-            state.dirty.add(pool.tenant)
+        self._record_use(state.dirty.tenants)
 
-    def _update_request(self, pool: PoolInfo, workers: int) -> bool:
-        """Return whether the new request could change the shares."""
-        old, dedicated = self._requests[pool], pool.workers.dedicated
-        if self._dedicated[pool] != dedicated:
-            self._dedicated[pool] = dedicated
-            self._quotas_changed = True
-        # A share that the pool's nodes could never hold would only keep capacity from others.
-        most = max(0, pool.nodes.max_workers - dedicated, pool.workers.replicas - dedicated)
-        minimum = max(0, min(pool.min_replicas, most, pool.max_replicas - dedicated))
-        new = self._requests[pool] = PoolRequest(old.size, old.priority, minimum, min(workers, most))
-        # While a pool wants more than its share, the length of its backlog makes no difference.
-        return new != old and (minimum != old.minimum or min(old.workers, new.workers) <= pool.sizing.share)
+    def _on_quota_change(self, tenant: TenantInfo) -> None:
+        self._outdated[tenant] = self._to_apply[tenant] = None
+        self._must_divide = True
+
+    def _begin_period(self) -> None:
+        history, time = self._history, self._time
+        self._period = period_start(time)
+        keys = []
+        for tenant, pools in self._pools.items():
+            keys.append(tenant.name)
+            if tenant.quota.remember(history.recent(tenant.name, time)):
+                self._outdated[tenant] = None
+                self._must_divide = True
+            for pool in pools if len(pools) > 1 else ():
+                keys.append(pool.first.key)
+                self._update_request(pool)
+        self._history_moves = any(history.will_change(key, time) for key in keys)
+
+    def _update_request(self, pool: WholePool) -> None:
+        tenant, workers = pool.first.tenant, usable_workers(pool)
+        pool.sizing.needed = max(workers, pool.minimum) + pool.dedicated
+        for part in pool.parts:
+            if self._dedicated[part] != part.workers.dedicated:
+                self._dedicated[part] = part.workers.dedicated
+                self._on_quota_change(tenant)
+        recent = self._history.recent(pool.first.key, self._time) if len(self._pools[tenant]) > 1 else 0
+        old, new = self._requests.get(pool), requests_of(pool, workers, recent)
+        (self._short.add if new[0].workers + pool.dedicated > pool.share else self._short.discard)(pool)
+        if new == old:
+            return
+        # While a pool wants more than its share, the length of its backlog makes no difference. A long one
+        # is not even passed on, so that what is cached for the tenant and its departments still holds.
+        backlog = backlog_beyond_share(pool, old, new) if old else 0
+        if backlog < 2:
+            self._requests[pool] = new
+            self._outdated[tenant] = None
+            self._must_divide |= backlog < 1
 
     def _apply(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
+        self._to_apply.pop(tenant, None)
         self._state.entitle(tenant, entitlement)
         for pool, minimum, share in zip(tenant.pools, entitlement.minimums, entitlement.shares, strict=True):
             pool.sizing.minimum = minimum
             pool.sizing.share = share + pool.workers.dedicated
-            pool.sizing.needed = max(_usable_workers(pool), minimum) + pool.workers.dedicated
+        for whole in self._pools[tenant]:
+            self._update_request(whole)
 
-
-def _usable_workers(pool: PoolInfo) -> int:
-    """The workers that the pool has a use for, and can get to run. Dedicated workers come on top."""
-    if pool.paused:
-        return pool.workers.replicas - pool.workers.dedicated
-    most = min(pool.max_replicas, pool.pod_limit.pods) - pool.workers.dedicated
-    return max(0, min(max(pool.workers_for_tasks(), pool.pod_limit.keeps_retry_pod), most))
+    def _record_use(self, tenants: Iterable[TenantInfo]) -> None:
+        history, capacity, time = self._history, self._capacity, self._time
+        for tenant in tenants:
+            level: TenantInfo | None = tenant
+            while level and self._recorded.get(level) != (
+                use := (level.quota.used, level.quota.entitlement.reservation)
+            ):
+                self._recorded[level] = use
+                self._history_moves |= history.record(level.name, level.quota.borrowed_share(capacity), time)
+                level = level.parent
+            for pool in pools if len(pools := self._pools[tenant]) > 1 else ():
+                held = total([part.workers.held for part in pool.parts], len(capacity))
+                self._history_moves |= history.record(pool.first.key, dominant_share(held, capacity), time)

@@ -51,16 +51,16 @@ class StatusReporter:
     def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
         """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""
         times = []
-        for tenant in state.dirty.tenants:
-            for pool, workers in missing_workers(tenant, self._monitor, gangs).items():
-                state.dirty.pin(pool, workers > 0 or self._monitor.is_troubled(pool))
-                if not (workers or pool.key in self.waits.rows):
-                    continue
-                is_late = bool(pool.claims) and pool.claims[0].due < now.time
-                is_blocked = is_late or self._blockers.get(pool.key) is not None
-                self.waits.count(pool, workers, now.time, blocked=is_blocked)
-                if (due := self.waits.promised_by(pool, state)) is not None and due > now.watermark:
-                    times.append(due)
+        for whole, workers in missing_workers(state.dirty.pools, self._monitor, gangs).items():
+            pool = whole.first
+            state.dirty.pin(pool, workers > 0 or self._monitor.is_troubled(pool))
+            if not (workers or pool.key in self.waits.rows):
+                continue
+            is_late = any(part.claims and part.claims[0].due < now.time for part in whole.parts)
+            is_blocked = is_late or self._blockers.get(pool.key) is not None
+            self.waits.count(pool, workers, now.time, blocked=is_blocked)
+            if (due := self.waits.promised_by(pool, state)) is not None and due > now.watermark:
+                times.append(due)
         return earliest(times)
 
     def announce(self, state: GridState, in_force: dict[str, ReservationStatus], now: Now) -> Iterator[Emit]:

@@ -1,38 +1,55 @@
-"""Measures how long each pool has waited for workers that its tenant's reservation covers."""
+"""Measures how long each pool has waited for workers that its team's or a department's reservation covers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sublet.controllers.framework.store import Store
-from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.quota.claims import TrialUsage
+from sublet.controllers.scaler.scheduling.claimable import in_order_of_claims
 
 BINDING_S = 60
 """The promise allows this long, after the grace and `killAfter`, for a pod to be admitted and bound."""
 
 
 def missing_workers(
-    tenant: TenantInfo, monitor: HealthMonitor, gangs: Mapping[PoolInfo, int]
-) -> dict[PoolInfo, int]:
-    """By pool, the reserved workers that are wanted, but do not exist, have no node or have failed."""
-    quota, counts, lacking = tenant.quota, dict.fromkeys(tenant.pools, 0), {}
-    trial = TrialUsage()
-    for pool in tenant.pools:
-        running = pool.workers.replicas
-        for key in {**pool.workers.unbound, **monitor.health_of(pool.key).failed}:
-            if (worker := pool.workers.all.get(key)) and worker.stage.is_replica:
-                trial.add(quota, worker.size, -1)
-                running -= 1
-        if pool.spec.paused or (workers := pool.wanted_workers() + gangs.get(pool, 0) - running) <= 0:
+    pools: Iterable[PoolInfo], monitor: HealthMonitor, gangs: Mapping[PoolInfo, int]
+) -> dict[WholePool, int]:
+    """By Pool, the reserved workers that are wanted, but do not exist, have no node or have failed.
+
+    A department's reservation covers only as many as the pool's share, since its other teams have a turn too.
+    """
+    counts, trial = dict.fromkeys([pool.whole for pool in pools], 0), TrialUsage()
+    lacking: dict[WholePool, int] = {}
+    below_share: dict[PoolInfo, int] = {}
+    for whole in counts:
+        pool, quota = whole.first, whole.first.tenant.quota
+        running = {part: part.workers.replicas for part in whole.parts}
+        failed = monitor.health_of(pool.key).failed
+        for part in whole.parts:
+            for key in {**part.workers.unbound, **failed}:
+                if (worker := part.workers.all.get(key)) and worker.stage.is_replica:
+                    trial.add(quota, worker.size, -1)
+                    running[part] -= 1
+        wanted = whole.wanted_workers() + sum([gangs.get(part, 0) - n for part, n in running.items()])
+        if pool.spec.paused or wanted <= 0:
             continue
-        if quota.covers(pool.size) or (not pool.has_target and quota.has_unused_reservation()):
-            lacking[pool] = workers
-    if not lacking:
-        return counts
-    # A pool that has its share has given way to its tenant's other pools, so it comes last.
-    for pool in sorted(lacking, key=lambda p: (p.workers.replicas >= p.sizing.share, -p.spec.priority)):
-        counts[pool] = trial.take(quota, quota, pool.size, lacking[pool])
+        if not (pool.has_target or quota.covers(pool.size)):
+            counts[whole] = wanted * quota.has_unused_reservation()
+            continue
+        lacking[whole] = wanted
+        for part in [part for part in whole.parts if part.nodes.max_workers] or whole.parts:
+            below_share[part] = part.sizing.share + gangs.get(part, 0) - running[part]
+    for level, alike in in_order_of_claims(below_share):
+        # A pool that has its share has given way to its tenant's other pools, so it comes last.
+        for part in sorted(alike, key=lambda part: part.workers.replicas >= part.sizing.share):
+            wanted = lacking[part.whole] - counts[part.whole]
+            wanted = min(wanted, below_share[part]) if level.children else wanted
+            covered = trial.take(part.tenant.quota, level, part.size, wanted)
+            counts[part.whole] += covered
+            below_share[part] -= covered
     return counts
 
 
