@@ -209,6 +209,8 @@ class PoolInfo:
     """Where the next workers should go, each with the hot node that it relieves. Written by `WorkerMoves`."""
     budget_refused_until: float = 0
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
+    reserved_by: TenantQuota | None = None
+    """For a gang's stand-in, the team or department whose reservation covers it. Set by `GangScheduler`."""
 
     def __post_init__(self) -> None:
         self.whole = WholePool([self], self.sizing)
