@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sublet.api.policy import API_VERSION, Conflict, Policy
 from sublet.simulation.cluster_setup import missing_worker_requests
-from sublet.simulation.grid_nodes import whole_capacity
+from sublet.simulation.grid_nodes import unknown_flavor_sizes, whole_capacity
 
 
 def whole_machine() -> Policy:
@@ -28,6 +28,7 @@ def whole_machine() -> Policy:
 
 def embedded_conflicts(policy: Policy) -> Iterator[Conflict]:
     yield from missing_worker_requests(policy)
+    yield from unknown_flavor_sizes(policy)
     for tenant in policy.tenants:
         if tenant.spec.queue != "sublet" and tenant.name not in policy.children_of:
             message = "must be sublet here, where workers get their tasks from the gateway"

@@ -85,12 +85,13 @@ def _of_tenants(policy: Policy, plan: Cache, time: float) -> Iterator[Sample]:
     whole = whole_reservations(policy)
     held_by: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for tenant in reversed(policy.top_down):
-        labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
-        reserved = {"cpu": 0, **thousandths(whole[tenant.name])}
         for pool in policy.pools_of[tenant.name]:
             if summary := plan.pool_summaries.get(pool.key):
                 held_by[tenant.name].update(summary.held)
         held_by[tenant.spec.parent].update(held_by[tenant.name])
+    for tenant in policy.tenants:
+        labels = {"grid": policy.grid_of[tenant.name].name, "tenant": tenant.name}
+        reserved = {"cpu": 0, **thousandths(whole[tenant.name])}
         held = dict.fromkeys(reserved, 0) | held_by[tenant.name]
         status = plan.reservations.get(tenant.name)
         in_force = reserved | status.in_force if status else reserved
