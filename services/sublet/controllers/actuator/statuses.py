@@ -157,7 +157,8 @@ class StatusWriter(Reconciler):
         policy = self._cache.policy
         if pool := policy.pool_keyed.get(key):
             team = policy.tenant_named[pool.spec.tenant]
-            for each in (pool, team, *policy.ancestors_of(team.name), policy.grid_of[team.name]):
+            above: list[AnyObject] = [team, *policy.ancestors_of(team.name), policy.grid_of[team.name]]
+            for each in [pool, *above]:
                 self._refresh_only(_key_of(each))
 
     def _refresh_only(self, key: str) -> None:
