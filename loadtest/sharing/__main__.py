@@ -12,14 +12,15 @@ import click
 from loadtest.sharing.trial import SharingResult, try_world
 from loadtest.sharing.worlds import draw_world
 from loadtest.stack.seeds import seeds_option
-from sublet.api.policy import Policy
+from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.runtime.process import collect_garbage_seldom
 
 
 def _objects(policy: Policy) -> list[str]:
+    objects: list[Grid | Tenant | Pool] = [*policy.grids, *policy.tenants, *policy.pools]
     return [
         f"{each.kind} {each.name} {each.spec.model_dump_json(by_alias=True, exclude_defaults=True)}"
-        for each in (*policy.grids, *policy.tenants, *policy.pools)
+        for each in objects
     ]
 
 

@@ -82,7 +82,7 @@ def draw_world(seed: int) -> SharedWorld:
 
 def _node_groups(random: Random) -> list[_Document]:
     """The group `x` has no GPUs. Each other group has one kind."""
-    groups = []
+    groups: list[_Document] = []
     for name in random.choice(
         [["x"], ["x", "a100"], ["a100", "t4"], ["x", "a100", "t4"], ["x", "a100", "t4"]]
     ):
