@@ -31,7 +31,7 @@ _WITHDRAWALS = {
 }
 
 _CAUSES = {
-    "Reclaim": ("{claimant} takes back its reserved room", "{claimant} still needs its reserved room"),
+    "Reclaim": ("{claimant} takes back {room}", "{claimant} still needs {room}"),
     "Hold": ("{claimant} holds this node for an exclusive task", "{claimant} still waits to hold this node"),
     "Rollout": ("A rollout replaces this worker", "A rollout replaces this worker, which may be busy,"),
     "NodeOverloaded": ("Its node is over a high mark", "Its node is still over a high mark"),
@@ -129,7 +129,7 @@ class Preemptor:
     def _serve(self, worker: str, served: ServedNotice, now: Now) -> Emit:
         self._notices[worker] = served
         reason = served.claim.reason
-        cause = _CAUSES[reason][0].format(claimant=tenant_of(served.claim.pool))
+        cause = _cause(served.claim, is_eviction=False)
         left = format_duration(max(0, served.deadline - now.time))
         return _notice(worker, served, reason, f"{cause}: finish within {left} or be evicted.")
 
@@ -149,7 +149,7 @@ class Preemptor:
             served = pending[worker]
             pods = waiting.get(cache.clearances.get(worker, ""), deque())
             if pods and tenant_of(pods[0].pool) != served.claimant:
-                served = replace(served, claim=replace(served.claim, pool=pods[0].pool))
+                served = replace(served, claim=self._in_name_of(served.claim, pods[0].pool))
                 notices.append(self._serve(worker, served, now))
             # A hold may have no pods, and a worker that has had SIGTERM as its notice ends in any case.
             is_hold = served.claim.reason == "Hold" and worker in cache.clearances
@@ -159,6 +159,13 @@ class Preemptor:
                 pods.rotate(-1)
         self._awaits_pod = len(evictions) < len(overdue)
         return [*notices, *evictions]
+
+    def _in_name_of(self, claim: CapacityClaim, pool: str) -> CapacityClaim:
+        """An heir from outside the department that a notice names claims on its own reservation."""
+        departments = [each.name for each in self._cache.policy.ancestors_of(tenant_of(pool))]
+        return replace(
+            claim, pool=pool, department=claim.department if claim.department in departments else None
+        )
 
     def _due_of(self, served: ServedNotice, now: Now) -> float:
         """An eviction waits for unread events that could call it off, but for one more grace at most.
@@ -191,9 +198,9 @@ class Preemptor:
         return worker in self._notices or not self._cache.awaits_clearance(worker)
 
     def _eviction(self, worker: str, served: ServedNotice, waiting: WorkerPod | None) -> Emit:
-        pod, claimant = self._cache.worker_pods[worker].pod, tenant_of(served.claim.pool)
+        pod = self._cache.worker_pods[worker].pod
         grace = format_duration(served.claim.grace_s)
-        cause = _CAUSES[served.claim.reason][1].format(claimant=claimant)
+        cause = _cause(served.claim, is_eviction=True)
         activity = self._cache.activity.get(worker, Activity())
         event = Eviction(
             worker=pod.name,
@@ -203,6 +210,7 @@ class Preemptor:
             pool=name_of(served.pool),
             tenant=tenant_of(worker),
             claimant=served.claimant,
+            department=served.claim.department,
             claimant_pool=name_of(waiting.pool) if waiting else None,
             claimant_pod=waiting.pod.name if waiting else None,
             tasks=list(activity.tasks),
@@ -212,12 +220,17 @@ class Preemptor:
         return Emit(event, served.claim.cause, activity.traceparents)
 
 
+def _cause(claim: CapacityClaim, *, is_eviction: bool) -> str:
+    return _CAUSES[claim.reason][is_eviction].format(claimant=tenant_of(claim.pool), room=claim.room)
+
+
 def _notice(worker: str, served: ServedNotice, reason: str, message: str) -> Emit:
     event = Notice(
         worker=name_of(worker),
         pool=name_of(served.pool),
         tenant=tenant_of(worker),
         claimant=served.claimant,
+        department=served.claim.department,
         deadline=to_datetime(served.deadline),
         state="withdrawn" if reason in _WITHDRAWALS else "served",
         protected=served.claim.budget_wait_s is not None,

@@ -22,7 +22,7 @@ OVERLOADS = {
 }
 
 _WORDING = {
-    "Reclaim": ("Tenant {}", "Tenant {} takes back its reserved room"),
+    "Reclaim": ("Tenant {}", "Tenant {} takes back {room}"),
     "Hold": ("a hold of Tenant {}", "Tenant {} needs this node for a hold"),
     "Rollout": ("a rollout", "A rollout replaces this worker"),
     **{why: ("a move off a hot node", f"This node {state}") for why, state in OVERLOADS.items()},
@@ -69,7 +69,7 @@ def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     for reason, worker_pod, claim in _preemptions(changes, cache):
         totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
         _, cause = _WORDING[claim.reason]
-        message = cause.format(tenant_of(claim.pool))
+        message = cause.format(tenant_of(claim.pool), room=claim.room)
         if reason == "NoticeServed":
             message += f": finish by {to_datetime(claim.deadline):%Y-%m-%d %H:%M:%S} UTC or be evicted"
         pod = worker_pod.pod

@@ -145,6 +145,8 @@ class CapacityClaim:
     reason: Literal["Reclaim", "Hold", "Rollout", Overload] = "Reclaim"
     budget_wait_s: float | None = None
     """Set if the eviction overrides disruption budgets: the part of the grace that was added for them."""
+    department: str | None = None
+    """Set if the capacity lies in this department's reservation, and not in the claimant's own."""
 
     @property
     def deadline(self) -> float:
@@ -153,6 +155,15 @@ class CapacityClaim:
     @property
     def has_claimant(self) -> bool:
         return self.reason in ("Reclaim", "Hold")
+
+    @property
+    def room(self) -> str:
+        """What the claimant takes back, in the words of a message."""
+        return (
+            f"the reserved room of its department {self.department}"
+            if self.department
+            else "its reserved room"
+        )
 
     @property
     def is_move(self) -> bool:

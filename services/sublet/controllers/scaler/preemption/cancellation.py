@@ -11,6 +11,8 @@ from sublet.controllers.framework.messages.departures import Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState, by_due
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, named_account
+from sublet.controllers.scaler.preemption.inheritance import Leftovers, is_borrowed_to_the_last
 from sublet.controllers.scaler.preemption.victim_order import VictimOrder, priority_of
 from sublet.controllers.scaler.sizes import Size
 
@@ -21,7 +23,8 @@ _Needed = set[tuple[Scope, Size]]
 
 def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
     """The first noticed worker that will no longer be borrowed once the victims before it have gone."""
-    if tenant.quota.borrows_all_noticed({w.size for pool in tenant.pools for w in pool.workers.noticed[:1]}):
+    sizes = {worker.size for pool in tenant.pools for worker in pool.workers.noticed[:1]}
+    if all(is_borrowed_to_the_last(tenant.quota, size) for size in sizes):
         return None
     victims = sorted((w for p in tenant.pools for w in p.workers.noticed), key=attrgetter("due", "size"))
     index = tenant.quota.first_unborrowed(worker.size for worker in victims)
@@ -78,16 +81,31 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
     """Cancel the departure of each of these workers that no booking relies on, latest deadline first."""
     queues = {pool: list(queue) for pool, queue in queues.items() if queue}
     needed: _Needed = set()
-    order = VictimOrder(state, time)
-    conflicting = _conflicting(state) if queues and horizon == FOR_CLAIMS else ()
+    order, leftovers = VictimOrder(state, time), Leftovers(state, ClaimAccounts(state))
+    conflicting = conflicting_workers(state) if queues and horizon == FOR_CLAIMS else ()
     while queues:
         pool = _first_to_spare(queues, order)
         worker = queues[pool].pop()
         needed_in = _needed_in(state, worker, horizon, needed)
-        if needed_in is None and worker not in conflicting:
+        if (
+            needed_in is None
+            and worker not in conflicting
+            and not _is_irreplaceable(state, worker, leftovers)
+        ):
+            leftovers.forget(worker)
             state.cancel_departure(worker, time)
         if not queues[pool] or (needed_in is state.capacity and worker.size == queues[pool][0].size):
             del queues[pool]
+
+
+def _is_irreplaceable(state: GridState, worker: WorkerInfo, leftovers: Leftovers) -> bool:
+    """Whether, without this victim, its claimant would rely on a notice that it could not inherit."""
+    claim = worker.claim
+    if claim is None or (account := named_account(state, claim)) is None or not leftovers.denied_to(account):
+        return False
+    with leftovers.hidden_from(account):
+        broken = (state.broken_bookings(each, FOR_CLAIMS, worker.due, worker.size) for each in worker.scopes)
+        return any(booking.pool.key == claim.pool for bookings in broken for booking in bookings)
 
 
 def _first_to_spare(queues: _Queues, order: VictimOrder) -> PoolInfo:
@@ -110,7 +128,7 @@ def _first_to_spare(queues: _Queues, order: VictimOrder) -> PoolInfo:
     return max((first, *siblings), key=lambda pool: priority_of(queues[pool][-1]))
 
 
-def _conflicting(state: GridState) -> set[WorkerInfo]:
+def conflicting_workers(state: GridState) -> set[WorkerInfo]:
     """The workers that must go before a claimant's pod may run where it is booked."""
     if (topology := state.topology) is None:
         return set()

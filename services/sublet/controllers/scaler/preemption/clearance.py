@@ -17,7 +17,9 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, Scope, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, named_account
 from sublet.controllers.scaler.preemption.cancellation import cancel_needless_notices, cancel_own_notices
+from sublet.controllers.scaler.preemption.inheritance import may_inherit, relying_on
 from sublet.controllers.scaler.sizes import Size, minus, times, total
 from sublet.controllers.workloads import kind_of
 
@@ -63,7 +65,7 @@ class Clearances:
                     ahead[pool.key] += len(pool.claims)
             for pool in pools:
                 if pool.pod_limit.pods < UNLIMITED and not pool.paused and self._needs_probe(pool):
-                    ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.workers.replicas)
+                    ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.whole.replicas)
         self._cleared.replace(cleared)
         self.pods_ahead.replace({key: count for key, count in ahead.items() if count})
 
@@ -80,14 +82,14 @@ class Clearances:
         cleared. A victim that was cleared before stays cleared if it can. A pool with more such claims than
         `largest_trial` takes no part in the trial, and has its victims counted out by size.
         """
-        state, cleared = grid.state, {}
+        state, cleared, accounts = grid.state, {}, ClaimAccounts(grid.state)
         checkpoint, claims, limited = state.checkpoint(), Counter[str](), list[PoolInfo]()
         counted: dict[str, set[WorkerInfo]] = {}
         for pool in claimants:
-            is_gang = pool is not grid.pools[pool.key]
+            is_gang = pool not in grid.pools[pool.key].whole.parts
             usable = max(0, self._usable_pods(grid, pool.key, trial=not is_gang) - claims[pool.key])
             if not is_gang and len(pool.claims) - usable > largest_trial:
-                counted[pool.key] = self._victims_by_size(state, pool, usable)
+                counted.setdefault(pool.key, set()).update(self._victims_by_size(state, pool, usable))
             elif usable < len(pool.claims):
                 limited.append(pool)
                 for booking in pool.claims[0 if is_gang else usable :][::-1]:
@@ -102,8 +104,8 @@ class Clearances:
             if worker.claim is not None and claims[worker.claim.pool]:
                 if worker.claim.pool not in counted or worker in counted[worker.claim.pool]:
                     cleared[worker.key] = worker.claim.pool
-            elif (claimant := state.claimant_relying_on(worker)) and claimant.key not in counted:
-                cleared[worker.key] = claimant.key
+            elif (heir := _heir_of(state, accounts, worker)) and heir.key not in counted:
+                cleared[worker.key] = heir.key
         state.undo(checkpoint)
         return cleared
 
@@ -122,13 +124,13 @@ class Clearances:
         }
         in_total = _lack(times(pool.size, pods), state.capacity, state.workers.values())
         for worker in own:
-            if worker.node in lacks and max(lacks[worker.node]) > 0:
+            if worker.node in lacks and _eases(lacks[worker.node], worker):
                 chosen.add(worker)
                 lacks[worker.node] = minus(lacks[worker.node], worker.size)
                 in_total = minus(in_total, worker.size)
         # A victim on a node without a booking makes room under the grid's capacity.
         for worker in own:
-            if not (worker.node and pool in worker.node.bookings) and max(in_total) > 0:
+            if not (worker.node and pool in worker.node.bookings) and _eases(in_total, worker):
                 chosen.add(worker)
                 in_total = minus(in_total, worker.size)
         return chosen
@@ -150,6 +152,22 @@ class Clearances:
         if kind_of(pool.spec).admits_gated_pods:
             pods -= len(pool.empty_seats(self._cache.worker_pods))
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
+
+
+def _heir_of(state: GridState, accounts: ClaimAccounts, victim: WorkerInfo) -> PoolInfo | None:
+    """Who may have the victim if the pod of its claimant cannot run.
+
+    The preemptor then names the heir, but knows of no department besides the one that the notice names.
+    """
+    named = named_account(state, victim.claim)
+    for pool, account in relying_on(state, accounts, victim):
+        if (account is named or not account.children) and may_inherit(state, victim, account):
+            return pool
+    return None
+
+
+def _eases(lack: Size, worker: WorkerInfo) -> bool:
+    return any(each > 0 and freed for each, freed in zip(lack, worker.size, strict=True))
 
 
 def _lack(need: Size, scope: Scope, workers: Iterable[WorkerInfo]) -> Size:

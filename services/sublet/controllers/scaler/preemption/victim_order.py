@@ -60,4 +60,5 @@ class VictimOrder:
 
 
 def _is_above_share(worker: WorkerInfo) -> bool:
-    return worker.pool.tenant.quota.can_lose(worker.pool.size, above_share=True)
+    team = worker.pool.tenant.quota
+    return team.can_lose(worker.pool.size, team, above_share=True)

@@ -8,11 +8,14 @@ A tenant that reclaims its reservation takes, in this order (`ScaleUp.add` tries
 
 Among busy workers, `VictimOrder` decides. `NodeSearch` then finds those that free enough on a suitable node.
 
+In a tree, a worker must be borrowed at each level below the ancestor that it shares with the claimant, and a
+department takes nothing from its own teams (`departments.py`).
+
 A pool that only wants its fair share evicts nobody. It marks workers, which go when they fall idle.
 """
 
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property, partial
 
@@ -20,8 +23,14 @@ from sublet.controllers.framework.messages.departures import CapacityClaim, Trig
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, claiming_pools, named_account
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
+from sublet.controllers.scaler.preemption.departments import DepartmentNotices
 from sublet.controllers.scaler.preemption.victim_order import VictimOrder
+from sublet.controllers.scaler.quota.tenant import TenantQuota
+
+MayLose = Callable[[PoolInfo], bool]
+"""Whether the quota lets one more of a pool's workers get notice."""
 
 
 class CapacityTier(Enum):
@@ -44,17 +53,19 @@ class VictimSelector:
         self._state = state
         self._time = time
         self.order = VictimOrder(state, time)
+        self.accounts = ClaimAccounts(state)
+        self._departments = DepartmentNotices(state)
         self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
         self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
 
     # Candidates, best first
 
-    def idle(self, tier: CapacityTier, requester: PoolInfo) -> Iterator[WorkerInfo]:
+    def idle(self, tier: CapacityTier, requester: PoolInfo, account: TenantQuota) -> Iterator[WorkerInfo]:
         """Idle workers that no task needs, and then those of the pools that are most above their share."""
         pools = [
             pool
             for pool in self._state.dirty.pools
-            if pool.workers.idle and pool is not requester and self.must_yield(pool, tier, requester)
+            if pool.workers.idle and pool is not requester and self.must_yield(pool, tier, account)
             if not self._would_be_withheld(pool.tenant, requester)
             # Each refusal by a disruption budget would cost a claimant a few more seconds.
             if tier is not CapacityTier.GUARANTEED or pool.budget_refused_until <= self._time
@@ -63,23 +74,47 @@ class VictimSelector:
         workers = (worker for pool in pools for worker in pool.workers.idle.values())
         return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
 
-    def borrowed(self, grace_s: float) -> Iterator[WorkerInfo]:
-        """Busy workers that a claimant with this grace may take."""
-        queues = [
-            self._borrowed_by(tenant)
-            for tenant in self._state.tenants
-            if any(pool.workers.busy and _can_lose(pool) for pool in tenant.pools)
-        ]
-        return self.order.merge(queues, grace_s)
+    def grounds(self, claimant: PoolInfo, account: TenantQuota) -> Iterator[MayLose]:
+        """Yield ever wider sets of victims for a claim on this account.
 
-    def _borrowed_by(self, tenant: TenantInfo) -> Iterator[WorkerInfo]:
+        While a department has room for the claimed worker, a victim inside it would claim that room at once,
+        and cause a second eviction. So outsiders go first. Last come the workers that a department borrows
+        only once the claims between its own teams are counted.
+        """
+        if account.parent is not None:
+            usage = self._departments.usage_after_claims(account)
+            for level in reversed(account.path[1:]):
+                if usage.has_room(level, claimant.size):
+                    yield borrowed_from(level)
+        yield borrowed_from(account)
+        if roots := {p.tenant.quota.path[-1] for p in claiming_pools(self._state) if p.tenant.parent}:
+            usages = {root: self._departments.usage_after_notices(root) for root in roots}
+
+            def may_lose(pool: PoolInfo) -> bool:
+                team = pool.tenant.quota
+                usage = usages.get(team.path[-1])
+                return (
+                    usage.can_lose(team, pool.size, account) if usage else team.can_lose(pool.size, account)
+                )
+
+            yield may_lose
+
+    def borrowed(self, claimant: PoolInfo, may_lose: MayLose) -> Iterator[WorkerInfo]:
+        """Busy workers that a claimant may take. To evict its own on another flavor would gain it nothing."""
+        pools: defaultdict[TenantInfo, set[PoolInfo]] = defaultdict(set)
+        for pool in self._state.pools:
+            if pool.workers.busy and pool.whole is not claimant.whole and _can_lose(pool, may_lose):
+                pools[pool.tenant].add(pool)
+        queues = [self._borrowed_by(tenant, own) for tenant, own in pools.items()]
+        return self.order.merge(queues, claimant.tenant.grace_s)
+
+    def _borrowed_by(self, tenant: TenantInfo, pools: set[PoolInfo]) -> Iterator[WorkerInfo]:
         if (queue := self._by_victim_order.get(tenant)) is None:
             workers = (worker for pool in tenant.pools for worker in pool.workers.all.values() if worker.busy)
             busy = filter(partial(self.is_candidate, tier=CapacityTier.GUARANTEED), workers)
             queue = self._by_victim_order[tenant] = deque(sorted(busy, key=self.order.inside_tenant))
         while queue and not queue[0].stage.is_preemptible:
             queue.popleft()
-        pools = {pool for pool in tenant.pools if _can_lose(pool)}
         return (worker for worker in queue if worker.pool in pools and worker.stage.is_preemptible)
 
     def noticed_after(self, due: float) -> list[WorkerInfo]:
@@ -87,16 +122,17 @@ class VictimSelector:
         noticed = (worker for pool in self._state.dirty.pools for worker in pool.workers.noticed)
         return [worker for worker in noticed if worker.due > due and not self._is_protected(worker)]
 
-    def protected(self, grace_s: float) -> list[WorkerInfo]:
+    def protected(self, claimant: PoolInfo, account: TenantQuota) -> list[WorkerInfo]:
         """The borrowed workers that only a disruption budget keeps from a claimant, idle ones first."""
-        queues = (sorted(self._protected_of(t), key=self.order.inside_tenant) for t in self._state.tenants)
-        return sorted(self.order.merge(list(filter(None, queues)), grace_s), key=lambda worker: worker.busy)
+        by_tenant = (self._protected_of(tenant, borrowed_from(account)) for tenant in self._state.tenants)
+        queues = [queue for workers in by_tenant if (queue := sorted(workers, key=self.order.inside_tenant))]
+        return sorted(self.order.merge(queues, claimant.tenant.grace_s), key=lambda worker: worker.busy)
 
-    def _protected_of(self, tenant: TenantInfo) -> Iterator[WorkerInfo]:
+    def _protected_of(self, tenant: TenantInfo, may_lose: MayLose) -> Iterator[WorkerInfo]:
         return (
             worker
             for pool in tenant.pools
-            if not pool.frozen and _can_lose(pool)
+            if not pool.frozen and _can_lose(pool, may_lose)
             for worker in pool.workers.all.values()
             if self._is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
             if worker.stage.is_preemptible and not (worker.node and worker.node.held)
@@ -115,18 +151,32 @@ class VictimSelector:
 
     # Who may be taken
 
-    def must_yield(self, pool: PoolInfo, tier: CapacityTier, requester: PoolInfo | None) -> bool:
-        """Whether a pool must give up one more worker if that worker is idle."""
+    def must_yield(self, pool: PoolInfo, tier: CapacityTier, account: TenantQuota | None) -> bool:
+        """Whether a pool must give up one more idle worker to this account, or else to anyone who waits."""
         keeping = pool.workers.staying + len(pool.workers.marked)
         if keeping <= pool.sizing.minimum:
             return False
         if pool.workers.replicas > pool.sizing.needed:
             return True
-        if tier is CapacityTier.GUARANTEED:
-            return pool.tenant.quota.borrows(pool.size)
-        if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share:
+        team = pool.tenant.quota
+        if tier is not CapacityTier.GUARANTEED:
+            if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share:
+                return False
+            if account is team:
+                return True
+        if not team.borrows(pool.size):
             return False
-        return pool.tenant.quota.yields_to(requester.tenant.quota if requester else None, pool.size)
+        if team.parent is None:
+            return True
+        return any(
+            team.yields_to(each, pool.size) for each in ([account] if account else self._waiting(tier))
+        )
+
+    def _waiting(self, tier: CapacityTier) -> list[TenantQuota]:
+        state = self._state
+        if tier is CapacityTier.GUARANTEED:
+            return [account for pool in claiming_pools(state) for account in self.accounts.distinct(pool)]
+        return [pool.tenant.quota for pool in (*state.dirty.pools, *state.gangs) if pool.loans]
 
     def is_candidate(self, worker: WorkerInfo, tier: CapacityTier | None = None) -> bool:
         """Whether a worker may go for another's sake. Capacity on a held node is of no use to others."""
@@ -142,27 +192,42 @@ class VictimSelector:
 
     def _has_surplus(self, pool: PoolInfo, requester: PoolInfo) -> bool:
         is_above_share = pool.below_share < 0 and pool is not requester
-        return is_above_share and self.must_yield(pool, CapacityTier.FAIR_SHARE, requester)
+        return is_above_share and self.must_yield(pool, CapacityTier.FAIR_SHARE, requester.tenant.quota)
 
     def _would_be_withheld(self, tenant: TenantInfo, requester: PoolInfo) -> bool:
         if not tenant.quota.has_lend_limit or tenant is requester.tenant:
             return False
         spare = self._state.spare(self._state.capacity, requester.tenant, AFTER_CLAIMS, AFTER_CLAIMS)
-        return tenant.quota.would_withhold(requester.size, spare)
+        return tenant.quota.would_withhold(requester.size, spare, requester.tenant.quota)
 
     # Taking a worker
 
-    def notice(self, worker: WorkerInfo, claim: CapacityClaim) -> bool:
-        state, checkpoint = self._state, self._state.checkpoint()
-        if not (worker.stage.is_noticed or _can_lose(worker.pool)):
+    def notice(self, worker: WorkerInfo, claim: CapacityClaim, may_lose: MayLose | None = None) -> bool:
+        may_lose = may_lose or borrowed_from(named_account(self._state, claim))
+        if not (worker.stage.is_noticed or _can_lose(worker.pool, may_lose)):
             return False
-        if worker.killed_at is not None and worker.killed_at > state.notice_due(claim):
+        if worker.killed_at is not None and worker.killed_at > self._state.notice_due(claim):
+            return False
+        return self.serve(worker, claim)
+
+    def serve(self, worker: WorkerInfo, claim: CapacityClaim) -> bool:
+        """Serve a notice, or serve it again, unless it or another would then not be justified."""
+        state, tenant, checkpoint = self._state, worker.pool.tenant, self._state.checkpoint()
+        if not tenant.quota.levels_against(named_account(state, claim)):
             return False
         state.serve_notice(worker, claim)
-        if first_unborrowed(worker.pool.tenant) is None:
+        self._departments.watch(worker)
+        if first_unborrowed(tenant) is None and self._departments.first_unjustified(tenant.quota) is None:
             return True
         state.undo(checkpoint)
         return False
+
+    def cancel_unjustified(self, tenants: Sequence[TenantInfo]) -> list[WorkerInfo]:
+        """Cancel the departures that these tenants and their departments need not make, and return them."""
+        reprieved = [
+            each for tenant in tenants for each in cancel_unjustified(self._state, tenant, self._time)
+        ]
+        return reprieved + self._departments.cancel_unjustified((each.quota for each in tenants), self._time)
 
     def mark(self, worker: WorkerInfo, requester: PoolInfo) -> bool:
         if has_surplus := self._has_surplus(worker.pool, requester):
@@ -201,16 +266,20 @@ class VictimSelector:
         That claimant would have to begin its grace again, so this worker waits for the deadline instead.
         """
         state = self._state
-        reprieved = cancel_unjustified(state, worker.pool.tenant, self._time)
+        reprieved = self.cancel_unjustified([worker.pool.tenant])
         if any(any(state.broken_bookings(scope, horizon)) for each in reprieved for scope in each.scopes):
             state.undo(checkpoint)
             return False
         return True
 
 
-def _can_lose(pool: PoolInfo) -> bool:
+def borrowed_from(account: TenantQuota | None) -> MayLose:
+    return lambda pool: pool.tenant.quota.can_lose(pool.size, account)
+
+
+def _can_lose(pool: PoolInfo, may_lose: MayLose) -> bool:
     """Whether one more of the pool's workers may get notice."""
     workers = pool.workers
     if workers.replicas - len(workers.noticed) <= pool.sizing.minimum and not workers.dedicated:
         return False
-    return pool.tenant.quota.can_lose(pool.size, above_share=False)
+    return may_lose(pool)

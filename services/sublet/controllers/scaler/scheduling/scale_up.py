@@ -11,9 +11,12 @@ from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
-from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.preemption.accounts import claiming_pools, department_of
+from sublet.controllers.scaler.preemption.inheritance import Leftovers
+from sublet.controllers.scaler.preemption.victims import CapacityTier, MayLose, VictimSelector, borrowed_from
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.node_search import Misses, NodeSearch
-from sublet.controllers.scaler.sizes import at_least_zero, fits, minus, times
+from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, plus, times
 
 GiveSeat = Callable[[PoolInfo, NodeInfo], None]
 
@@ -39,6 +42,7 @@ class ScaleUp:
         self._reclaims = reclaims = self._tier is CapacityTier.GUARANTEED
         self._bookings = pool.claims if reclaims else pool.loans
         self._misses: Misses = {}
+        self._leftovers: dict[TenantQuota, Leftovers] = {}
         self._soon = time + state.kill_after_s if reclaims else AFTER_CLAIMS
         """When the capacity of an idle worker is free."""
         self._late = time + pool.tenant.grace_s + state.kill_after_s if reclaims else SOMEDAY
@@ -46,12 +50,25 @@ class ScaleUp:
 
     def add(self) -> bool:
         """Seat or book one more worker. Return false if there is no capacity to be had."""
-        return (
-            self._seat()
-            or self._book_from_idle()
-            or (self._tier is not CapacityTier.BACKFILL and self._book_from_busy())
-            or (self._reclaims and (self._book_despite_conflicts() or self._book_despite_budgets()))
-        )
+        if self._seat() or self._book_from_idle():
+            return True
+        if not self._reclaims:
+            return self._tier is not CapacityTier.BACKFILL and self._book_from_busy()
+        account = self._account(self._late)
+        if (leftovers := self._leftovers.get(account)) is None:
+            leftovers = self._leftovers[account] = Leftovers(self._state, self._victims.accounts)
+        with leftovers.hidden_from(account):
+            if self._book_from_busy() or self._book_despite_conflicts() or self._book_despite_budgets():
+                return True
+        if not leftovers.denied_to(account):
+            return False
+        # With no victim of its own, a claimant can only hope that another's notice runs its course.
+        self._misses.clear()
+        return self._book(self._search(self._late).without_victims(), self._late)
+
+    def _account(self, due: float) -> TenantQuota:
+        """The team or department in whose name the worker is booked for this time."""
+        return self._victims.accounts.of_next(self._pool, due) if self._reclaims else self._pool.tenant.quota
 
     def add_on_budget(self) -> bool:
         """Like `add`, but charge the plan's budget. A backfill's booking is free, as each plan repeats it."""
@@ -121,11 +138,11 @@ class ScaleUp:
         state, pool, soon = self._state, self._pool, self._soon
         if not self._reclaims:
             return True
-        collected = {
-            rival.key: times(rival.size, sum(booking.due > soon for booking in rival.claims))
-            for rival in (*state.gangs, *state.dirty.pools)
-            if rival.claims and rival is not pool
-        }
+        collected: dict[str, Size] = {}
+        for rival in claiming_pools(state):
+            if rival is not pool:
+                booked = times(rival.size, sum(booking.due > soon for booking in rival.claims))
+                collected[rival.key] = plus(collected.get(rival.key, state.nothing), booked)
         if not collected:
             return True
         for worker in (w for each in state.dirty.pools for w in each.workers.noticed if w.due > soon):
@@ -146,17 +163,22 @@ class ScaleUp:
                 lambda worker: victims.mark(worker, pool) if worker.busy else self._preempt_idle(worker),
                 idle,
             )
-        claim, borrowed = self._claim(), partial(victims.borrowed, pool.tenant.grace_s)
+        claim, account = self._claim(), self._account(self._late)
 
-        def take(worker: WorkerInfo) -> bool:
+        def take(may_lose: MayLose, worker: WorkerInfo) -> bool:
             if worker.busy or worker.stage.is_noticed:
-                return victims.notice(worker, claim)
+                return victims.notice(worker, claim, may_lose)
             return self._preempt_idle(worker)
 
-        node = search.with_victims(borrowed, take, idle, self._loss)
-        if node is None and (later := victims.noticed_after(self._late)):
-            return search.with_victims(lambda: [*later, *borrowed()], take, idle, self._loss)
-        return node
+        for may_lose in victims.grounds(pool, account):
+            borrowed = partial(victims.borrowed, pool, may_lose)
+            if node := search.with_victims(borrowed, partial(take, may_lose), idle, self._loss):
+                return node
+        if later := victims.noticed_after(self._late):
+            return search.with_victims(
+                lambda: [*later, *borrowed()], partial(take, may_lose), idle, self._loss
+            )
+        return None
 
     def _book_despite_conflicts(self) -> bool:
         """Borrowed workers also go when what is in the way is their anti-affinity or their host port."""
@@ -173,7 +195,7 @@ class ScaleUp:
 
         conflicts = state.topology.conflicts(pool)
         groups = {tuple(workers): None for name, workers in conflicts.items() if name in pool.nodes.open}
-        rank = {worker: at for at, worker in enumerate(victims.borrowed(pool.tenant.grace_s), start=1)}
+        rank = {worker: at for at, worker in enumerate(victims.borrowed(pool, self._may_lose()), start=1)}
         for group in sorted(groups, key=lambda group: max((rank.get(each, 0) for each in group), default=0)):
             checkpoint = state.checkpoint()
             if all(map(take, group)) and self._book_from_busy():
@@ -185,7 +207,10 @@ class ScaleUp:
         """Workers that a disruption budget protects go when no others would do, after a second grace."""
         victims, tenant = self._victims, self._pool.tenant
         wait_s = 0 if self._time < tenant.overrides_budgets_until else tenant.grace_s
-        search, protected = self._search(self._late + wait_s), victims.protected(tenant.grace_s)
+        search, protected = (
+            self._search(self._late + wait_s),
+            victims.protected(self._pool, self._account(self._late)),
+        )
         if (node := search.without_victims()) is None and protected:
             idle, overriding, plain = list(self._idle()), self._claim(wait_s), self._claim()
 
@@ -194,7 +219,7 @@ class ScaleUp:
                     return self._preempt_idle(worker)
                 return victims.notice(worker, overriding if worker in protected else plain)
 
-            candidates = [*victims.borrowed(tenant.grace_s), *protected]
+            candidates = [*victims.borrowed(self._pool, self._may_lose()), *protected]
             node = search.with_victims(lambda: candidates, take, idle, self._loss)
         return self._book(node, self._late + wait_s)
 
@@ -204,18 +229,26 @@ class ScaleUp:
         if self._time < pool.tenant.overrides_budgets_until:
             budget_wait_s = 0
         grace_s = pool.tenant.grace_s + (budget_wait_s or 0)
-        return CapacityClaim(pool.key, self._time, grace_s, pool.demand.cause, budget_wait_s=budget_wait_s)
+        department = department_of(self._account(self._late))
+        return CapacityClaim(
+            pool.key, self._time, grace_s, pool.demand.cause, "Reclaim", budget_wait_s, department
+        )
+
+    def _may_lose(self) -> MayLose:
+        return borrowed_from(self._account(self._late))
 
     def _loss(self, worker: WorkerInfo) -> float:
         """A worker that has notice already is lost in any case."""
         return 0 if worker.stage.is_noticed else self._victims.order.loss(worker, self._pool.tenant.grace_s)
 
     def _idle(self) -> Iterator[WorkerInfo]:
-        return self._victims.idle(self._tier, self._pool)
+        return self._victims.idle(self._tier, self._pool, self._account(self._soon))
 
     def _preempt_idle(self, worker: WorkerInfo) -> bool:
         victims, tier = self._victims, self._tier
-        return victims.must_yield(worker.pool, tier, self._pool) and victims.preempt_idle(worker, tier)
+        return victims.must_yield(worker.pool, tier, self._account(self._soon)) and victims.preempt_idle(
+            worker, tier
+        )
 
     def _search(self, due: float) -> NodeSearch:
         return NodeSearch(self._state, self._pool, due, self._tier.horizon, self._misses)
