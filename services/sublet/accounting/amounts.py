@@ -1,13 +1,16 @@
 """Looks up what a policy reserves at any time, and names the amounts that are shown by flavor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from sublet.api.policy import Grid, Policy
+from sublet.api.policy import Grid, Policy, Pool
 from sublet.api.policy.departments import completed_reservations
-from sublet.api.policy.flavors import in_flavor, split_flavor
+from sublet.api.policy.flavors import flavor_of, in_flavor, split_flavor
 from sublet.api.policy.schedule import reserved_at
 from sublet.api.units import Quantities
+from sublet.controllers.framework.cluster import Node
+from sublet.controllers.framework.constraints import selects
+from sublet.controllers.framework.resources import thousandths
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
@@ -49,6 +52,26 @@ def flavored_names(policy: Policy, grid: Grid) -> list[str]:
         for resource in sorted(policy.flavored_resources(grid))
         for name in (resource, *(in_flavor(resource, flavor.name) for flavor in grid.spec.flavors))
     ]
+
+
+def flavors_for(pool: Pool, grid: Grid, nodes: Sequence[Node]) -> list[str | None]:
+    """Return the flavors on which the pool can run, best first, as far as these nodes tell."""
+    allowed: list[str | None] = [*pool.spec.flavors] or [*(each.name for each in grid.spec.flavors), None]
+    size = thousandths(pool.spec.worker.requests)
+    suitable = {
+        flavor_of(node.labels, grid.spec.flavors)
+        for node in nodes
+        if selects(grid.spec.node_selector, node.labels)
+        and selects(pool.spec.node_selector, node.labels)
+        and all(amount <= node.allocatable.get(name, 0) for name, amount in size.items())
+    }
+    wanted = pool.spec.node_selector
+    ruled_out = {
+        each.name
+        for each in grid.spec.flavors
+        if any(wanted.get(key, value) != value for key, value in each.node_selector.items())
+    }
+    return [each for each in allowed if (each in suitable if suitable else each not in ruled_out)]
 
 
 def covered(name: str, reserved: Mapping[str, float], held: Mapping[str, float]) -> float:

@@ -14,6 +14,9 @@ class TreePosition(NamedTuple):
     def indented(self, name: str) -> str:
         return "  " * self.depth + name
 
+    def as_json(self) -> dict[str, object]:
+        return {"parent": self.parent, "isDepartment": self.is_department}
+
     @property
     def roles(self) -> list[str]:
         """Return what a caption says of this position, which is nothing in a flat policy."""

@@ -1,14 +1,20 @@
 """Builds the snapshot of an installation that `sublet status` and the live page show.
 
-Amounts are cores, `waiting` counts tasks, times are seconds since the epoch, and `None` means unknown.
+Amounts are cores unless a row names a resource, `waiting` counts tasks, times are seconds since the epoch,
+and `None` means unknown. A department's row covers its whole subtree.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sublet.accounting.amounts import display_unit
+from sublet.accounting.tree import TreePosition
 from sublet.api.policy import key_of
+from sublet.api.policy.flavors import split_flavor
+from sublet.api.units import Quantities, format_quantity
 from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.history.accounts import lending_accounts
 from sublet.history.state.view import InstallationView
 
 
@@ -21,6 +27,7 @@ class TenantRow:
     """
 
     name: str
+    position: TreePosition
     reserved: float | None
     in_force: float | None
     held: float | None
@@ -29,6 +36,39 @@ class TenantRow:
     overdue_pool: str | None = None
     reason: str | None = None
     message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FlavorRow:
+    tenant: str
+    position: TreePosition
+    resource: str
+    """A `RESOURCE@FLAVOR`, or that resource in all flavors together."""
+    reserved: float
+    in_force: float
+    held: float
+    borrowed: float
+
+    def shown(self) -> tuple[str, list[float]]:
+        """Return the resource and the amounts, in the unit that people read."""
+        heading, unit = display_unit(self.resource)
+        return heading, [each / unit for each in (self.reserved, self.in_force, self.held, self.borrowed)]
+
+
+@dataclass(frozen=True, slots=True)
+class WindowRow:
+    """A window between two dates that is open, or still to come."""
+
+    tenant: str
+    opens: float
+    closes: float
+    reserved: Quantities
+
+    def amounts(self) -> str:
+        amounts = (
+            f"{name}: {format_quantity(split_flavor(name)[0], n)}" for name, n in self.reserved.items()
+        )
+        return ", ".join(amounts) or "nothing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +98,15 @@ class NoticeRow:
     claimant: str | None
     reason: str
     deadline: float
+    department: str | None = None
+    flavor: str | None = None
+
+    def claim(self) -> str | None:
+        """Name the claimant, with the department for which it claims and the flavor of the room."""
+        details = [f"for {self.department}"] * bool(self.department) + [f"on {self.flavor}"] * bool(
+            self.flavor
+        )
+        return self.claimant and " ".join([self.claimant, *details])
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +131,8 @@ class HotNodeRow:
 class InstallationStatus:
     time: float
     tenants: list[TenantRow]
+    flavors: list[FlavorRow]
+    windows: list[WindowRow]
     pools: list[PoolRow]
     notices: list[NoticeRow]
     holds: list[HoldRow]
@@ -96,6 +147,8 @@ def status_of(view: InstallationView, now: float) -> InstallationStatus:
     return InstallationStatus(
         time=now,
         tenants=[tenant_row(view, tenant, now) for tenant in view.tenants()],
+        flavors=[row for tenant in view.tenants() for row in flavor_rows(view, tenant, now)],
+        windows=[row for tenant in view.tenants() for row in window_rows(view, tenant, now)],
         pools=list(pool_rows(view)),
         notices=open_notices(view),
         holds=sorted(_holds(view), key=lambda hold: hold.since),
@@ -110,21 +163,44 @@ def status_of(view: InstallationView, now: float) -> InstallationStatus:
 
 
 def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
-    reserved = view.reserved(tenant, now)
-    waiting = view.waiting(tenant).total()
-    in_force = view.in_force(tenant, now)
+    subtree = view.tree.subtree(tenant)
+    position = view.tree.position(tenant)
+    waiting = sum(view.waiting(each).total() for each in subtree)
+    whole = view.reserved(tenant, now), view.in_force(tenant, now)
+    reserved, in_force = (None if each is None else each.get("cpu", 0) for each in whole)
     held = borrowed = None
-    if in_force is not None and not view.unsized_pools(tenant):
-        held = view.held(tenant)
-        borrowed = round(max(0, held - in_force), 3)
+    if in_force is not None and not any(map(view.unsized_pools, subtree)):
+        held, borrowed = _held_and_borrowed(view, tenant, "cpu", now)
     reported = view.reservation(tenant)
     if view.policy.tenants and tenant not in view.policy.tenant_named:
         # The tenant has been deleted, so its last `reservation` event no longer applies.
-        return TenantRow(tenant, None, None, held, None, waiting)
+        return TenantRow(tenant, position, None, None, held, None, waiting)
     if reported is None or (reported.overdue_pool is None and reported.in_force == reported.reserved):
-        return TenantRow(tenant, reserved, in_force, held, borrowed, waiting)
+        return TenantRow(tenant, position, reserved, in_force, held, borrowed, waiting)
     why = reported.overdue_pool, reported.reason, reported.message
-    return TenantRow(tenant, reserved, in_force, held, borrowed, waiting, *why)
+    return TenantRow(tenant, position, reserved, in_force, held, borrowed, waiting, *why)
+
+
+def flavor_rows(view: InstallationView, tenant: str, now: float) -> Iterator[FlavorRow]:
+    """Yield a row for each resource and flavor that the tenant reserves or holds."""
+    reserved = view.reserved(tenant, now) or {}
+    in_force = view.in_force(tenant, now) or {}
+    for name in view.flavored_names(tenant):
+        amounts = reserved.get(name, 0), in_force.get(name, 0), *_held_and_borrowed(view, tenant, name, now)
+        if any(amounts):
+            yield FlavorRow(tenant, view.tree.position(tenant), name, *amounts)
+
+
+def window_rows(view: InstallationView, tenant: str, now: float) -> Iterator[WindowRow]:
+    known = view.policy.tenant_named.get(tenant)
+    for window in known.spec.schedule if known else ():
+        if (dates := window.dates) and not window.is_over(now):
+            yield WindowRow(tenant, *dates, window.reserved)
+
+
+def _held_and_borrowed(view: InstallationView, tenant: str, resource: str, now: float) -> tuple[float, float]:
+    account = lending_accounts(view, view.tree.subtree(tenant), resource, now)[tenant]
+    return account.used, round(account.borrowed, 3)
 
 
 def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
@@ -156,7 +232,16 @@ def pool_rows(view: InstallationView) -> Iterator[PoolRow]:
 
 def open_notices(view: InstallationView) -> list[NoticeRow]:
     notices = [
-        NoticeRow(each.tenant, each.pool, each.worker, each.claimant, each.reason, each.deadline.timestamp())
+        NoticeRow(
+            each.tenant,
+            each.pool,
+            each.worker,
+            each.claimant,
+            each.reason,
+            each.deadline.timestamp(),
+            each.department,
+            worker.shape.flavor,
+        )
         for worker in view.workers.present()
         if (each := worker.notice) and not worker.evicted
     ]
@@ -173,7 +258,7 @@ def unknown_sizes(view: InstallationView) -> Iterator[str]:
             yield f"The cores of pool {key} are unknown: the policy gives it no worker.requests.cpu."
     for _, hold in view.holds.values():
         for node in hold.nodes:
-            if hold.state == "granted" and node not in view.node_cores:
+            if hold.state == "granted" and node not in view.node_sizes:
                 yield f"The size of the held node {node} is unknown, so only its workers count."
 
 

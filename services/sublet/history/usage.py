@@ -6,9 +6,10 @@ busy      the part of that in which tasks ran
 borrowed  used beyond the reservation
 lent      the part of the reservation that others used
 lost      the part of `busy` that went to attempts which were evicted, or lost their worker
+
+A department's measures cover its subtree. Resources that count by flavor are measured in the same way.
 """
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,13 +17,17 @@ from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from sublet.accounting.amounts import flavored_names
+from sublet.accounting.tree import TreePosition
 from sublet.api.envelope import Envelope
 from sublet.api.events import HoldChanged, Reservation, WorkerChanged
 from sublet.api.policy import Grid, key_of
-from sublet.api.policy.schedule import reserved_at
+from sublet.api.policy.flavors import with_totals
 from sublet.controllers.framework.resources import ONE
+from sublet.history.accounts import lending_accounts
 from sublet.history.state.tasks import WorkerRun
 from sublet.history.state.view import InstallationView
+from sublet.history.state.workers import WorkerShape
 from sublet.history.status import unknown_sizes
 
 MEASURES = ("reserved", "used", "busy", "lent", "borrowed", "lost")
@@ -35,7 +40,9 @@ class UsageRow(NamedTuple):
     start: float
     end: float
     tenant: str
-    core_hours: dict[str, float]
+    position: TreePosition
+    resource: str
+    hours: dict[str, float]
 
 
 class UsageCounter:
@@ -44,10 +51,17 @@ class UsageCounter:
         self._view = view
         self._policy = view.policy
         self._edges = edges
-        self._core_s: defaultdict[tuple[int, str, str], float] = defaultdict(float)
+        self._tenants = {
+            grid.name: view.tree.in_order(each.name for each in self._policy.tenants_of(grid))
+            for grid in self._policy.grids
+        }
+        self._resources = {
+            grid.name: list(dict.fromkeys(["cpu", *flavored_names(self._policy, grid)]))
+            for grid in self._policy.grids
+        }
+        self._seconds: defaultdict[tuple[int, str, str, str], float] = defaultdict(float)
+        """By period, tenant, resource and measure."""
         self._time = edges[0]
-        self._reserved_until = -math.inf
-        """When a schedule next changes a reservation."""
         self.unknown: dict[str, None] = {}
         """A sentence for each thing that could not be counted."""
         view.tasks.on_run_end = self._count_run
@@ -62,56 +76,49 @@ class UsageCounter:
         for task in self._view.tasks.known.values():
             for worker, began in task.running.items():
                 self._count_run(WorkerRun(task, worker, began, now, lost=False))
-        return [
-            UsageRow(
-                start, end, tenant, {each: self._core_s[period, tenant, each] / 3600 for each in MEASURES}
-            )
-            for period, (start, end) in enumerate(pairwise(self._edges))
-            for tenant in self._policy.tenant_named
-        ]
+        tree = self._view.tree
+        rows = []
+        for period, (start, end) in enumerate(pairwise(self._edges)):
+            for tenant in tree.in_order(self._policy.tenant_named):
+                for resource in self._resources_of(tenant):
+                    hours = {each: self._seconds[period, tenant, resource, each] / 3600 for each in MEASURES}
+                    if resource == "cpu" or any(hours.values()):
+                        rows.append(UsageRow(start, end, tenant, tree.position(tenant), resource, hours))
+        return rows
+
+    def _resources_of(self, tenant: str) -> list[str]:
+        return self._resources[grid.name] if (grid := self._policy.grid_of.get(tenant)) else ["cpu"]
 
     def _advance_to(self, time: float) -> None:
         if self._time < (time := min(time, self._edges[-1])):
             self.unknown.update(dict.fromkeys(unknown_sizes(self._view)))
         while self._time < time:
-            if self._time >= self._reserved_until:
-                changes = (reserved_at(tenant.spec, self._time)[1] for tenant in self._policy.tenants)
-                self._reserved_until = min(changes, default=math.inf)
-            until = min(time, self._reserved_until)
+            until = min(time, self._view.schedule.at(self._time)[1])
             for grid in self._policy.grids:
-                for tenant, measure, cores in self._rates(grid):
-                    self._spread(tenant, measure, cores, self._time, until)
+                for resource in self._resources[grid.name]:
+                    for tenant, measure, amount in self._rates(grid, resource):
+                        self._spread((tenant, resource, measure), amount, self._time, until)
             self._time = until
 
-    def _rates(self, grid: Grid) -> Iterator[tuple[str, str, float]]:
-        """Yield (tenant, measure, cores) at the current time.
+    def _rates(self, grid: Grid, resource: str) -> Iterator[tuple[str, str, float]]:
+        """Yield (tenant, measure, amount) at the current time."""
+        view = self._view
+        capacity = self._capacity(grid, resource)
+        for name, account in lending_accounts(
+            view, self._tenants[grid.name], resource, self._time, capacity
+        ).items():
+            yield name, "reserved", (view.in_force(name, self._time) or {}).get(resource, 0)
+            yield name, "used", account.used
+            yield name, "borrowed", account.borrowed
+            yield name, "lent", account.lent
 
-        Borrowers use unreserved capacity first, and then each lender's idle cores in proportion.
-        """
-        idle = {}
-        borrowed = 0.0
-        unreserved = self._capacity(grid)
-        for tenant in self._policy.tenants_of(grid):
-            name = tenant.name
-            reserved = self._view.in_force(name, self._time) or 0
-            used = self._view.held(name)
-            beyond = max(0, used - reserved)
-            yield from ((name, "reserved", reserved), (name, "used", used), (name, "borrowed", beyond))
-            idle[name] = min(max(0, reserved - used), tenant.spec.lend_limit.get("cpu", math.inf))
-            borrowed += beyond
-            unreserved -= reserved
-        if all_idle := sum(idle.values()):
-            part = min(1, max(0, borrowed - max(0, unreserved)) / all_idle)
-            yield from ((name, "lent", cores * part) for name, cores in idle.items())
-
-    def _capacity(self, grid: Grid) -> float:
+    def _capacity(self, grid: Grid, resource: str) -> float:
         """If no capacity is stated or reported, return 0, so that all borrowing counts as lent by someone."""
-        if "cpu" in grid.spec.capacity:
-            return grid.spec.capacity["cpu"]
+        if resource in (stated := with_totals(grid.spec.capacity, grid.spec.flavors)):
+            return stated[resource]
         summaries = self._view.cache.pool_summaries
-        pools_of = self._policy.pools_of
-        keys = (pool.key for tenant in self._policy.tenants_of(grid) for pool in pools_of[tenant.name])
-        return next((summaries[key].capacity.get("cpu", 0) / ONE for key in keys if key in summaries), 0)
+        keys = (pool.key for tenant in self._tenants[grid.name] for pool in self._policy.pools_of[tenant])
+        return next((summaries[key].capacity.get(resource, 0) / ONE for key in keys if key in summaries), 0)
 
     def _count_run(self, run: WorkerRun) -> None:
         view = self._view
@@ -121,17 +128,19 @@ class UsageCounter:
         if (pool := self._policy.pool_keyed.get(key)) is None:
             return
         slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
-        cores = view.worker_cores(key, worker.cpu if worker else None) or 0
-        for measure in ("busy", "lost") if run.lost else ("busy",):
-            self._spread(task.tenant, measure, cores / slots, run.began, run.ended)
+        for resource in self._resources_of(task.tenant):
+            amount = view.worker_amount(key, worker.shape if worker else WorkerShape(), resource) / slots
+            for level in view.tree.path(task.tenant):
+                for measure in ("busy", "lost") if run.lost else ("busy",):
+                    self._spread((level, resource, measure), amount, run.began, run.ended)
 
-    def _spread(self, tenant: str, measure: str, cores: float, start: float, end: float) -> None:
+    def _spread(self, key: tuple[str, str, str], amount: float, start: float, end: float) -> None:
         edges = self._edges
         for period in range(max(0, bisect_right(edges, start) - 1), len(edges) - 1):
-            if not cores or edges[period] >= end:
+            if not amount or edges[period] >= end:
                 return
             overlap_s = min(end, edges[period + 1]) - max(start, edges[period])
-            self._core_s[period, tenant, measure] += cores * overlap_s
+            self._seconds[period, *key] += amount * overlap_s
 
 
 def period_edges(start: float, end: float, unit: Unit | None, zone: tzinfo) -> list[float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from sublet.accounting.amounts import highest_reservations
+from sublet.accounting.amounts import flavors_for, highest_reservations
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.api.envelope import Envelope
@@ -16,7 +16,7 @@ from sublet.controllers.framework.constraints import TOKEN, Constraints, Tolerat
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.resources import ONE, quantities
 from sublet.simulation.engine import Engine
-from sublet.simulation.grid_nodes import flavors_for, nodes_for, whole_capacity
+from sublet.simulation.grid_nodes import nodes_for, whole_capacity
 from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
 
 AnyObject = TypeVar("AnyObject", Grid, Tenant, Pool)

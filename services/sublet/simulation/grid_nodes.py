@@ -1,12 +1,12 @@
 """Makes the nodes that stand for a grid when no cluster file describes them: one, and one for each flavor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from sublet.accounting.amounts import highest_reservations
-from sublet.api.policy import Conflict, Grid, Policy, Pool
+from sublet.api.policy import Conflict, Grid, Policy
 from sublet.api.policy.flavors import flavor_of, in_flavor, with_totals
 from sublet.controllers.framework.cluster import Node
-from sublet.controllers.framework.constraints import HOSTNAME, selects
+from sublet.controllers.framework.constraints import HOSTNAME
 from sublet.controllers.framework.resources import UNLIMITED, Resources, thousandths
 
 
@@ -46,26 +46,13 @@ def nodes_for(grid: Grid, policy: Policy) -> Iterator[Node]:
         name: n for name, n in capacity.items() if "@" not in name
     }
     kinds: dict[str | None, dict[str, str]] = {each.name: each.node_selector for each in grid.spec.flavors}
-    for flavor, labels in (kinds | {None: {}}).items():
+    kinds[None] = {}
+    for flavor, labels in kinds.items():
         # An earlier flavor may select every node that this one would.
         if flavor_of(labels, grid.spec.flavors) == flavor:
             name = grid.name if flavor is None else f"{grid.name}.{flavor}"
             own = {resource: _amount_on(flavor, grid, capacity, resource) for resource in sorted(flavored)}
             yield Node(name, shared | own, labels | grid.spec.node_selector | {HOSTNAME: name})
-
-
-def flavors_for(pool: Pool, grid: Grid, nodes: Sequence[Node]) -> list[str | None]:
-    """Return the flavors on which the pool can run, best first, given a node of each kind that there is."""
-    allowed: list[str | None] = [*pool.spec.flavors] or [*(each.name for each in grid.spec.flavors), None]
-    size = thousandths(pool.spec.worker.requests)
-    suitable = {
-        flavor_of(node.labels, grid.spec.flavors)
-        for node in nodes
-        if selects(grid.spec.node_selector, node.labels)
-        and selects(pool.spec.node_selector, node.labels)
-        and all(amount <= node.allocatable.get(name, 0) for name, amount in size.items())
-    }
-    return [flavor for flavor in allowed if flavor in suitable] or allowed
 
 
 def _amount_on(flavor: str | None, grid: Grid, capacity: Resources, resource: str) -> int:

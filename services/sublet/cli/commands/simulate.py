@@ -90,6 +90,7 @@ def simulate(
     """
     from sublet.adapters.files.workload import read_workload
     from sublet.api.envelope import encode
+    from sublet.api.policy.overbooking import overbooked_by_schedules
     from sublet.simulation.results.report import as_html
     from sublet.simulation.results.summary import as_json, as_table
 
@@ -97,6 +98,10 @@ def simulate(
     workload = read_workload(workload_file, policy, start)
     if workload.skipped:
         click.echo(f"{workload_file}: {workload.skipped:,} jobs that never ran are left out.", err=True)
+    for conflict in overbooked_by_schedules(policy, workload.start):
+        click.echo(
+            f"{policy_file}: {conflict.culprit.kind} {conflict.culprit.name}: {conflict.message}", err=True
+        )
     inputs = (policy_file, workload_file, cluster)
     piped = events == Path("-")
     if events and report and events.resolve() == report.resolve():

@@ -14,6 +14,7 @@ from sublet.cli.shared.options import flag, policy_option
 
 if TYPE_CHECKING:
     from sublet.adapters.display.tables import Cell
+    from sublet.api.policy import Policy
     from sublet.history.usage import Unit, UsageRow
 
 _TODAYS_POLICY = "Today's reservations stand for the whole time. To follow schedules, give --policy."
@@ -57,7 +58,7 @@ def usage(
         for envelope in source.events(view, None):
             counter.on_event(envelope)
         rows = counter.close(source.now)
-    click.echo(_as_csv(rows, zone) if in_csv else _as_table(rows, zone), nl=not in_csv)
+    click.echo(_as_csv(rows, zone, view.policy) if in_csv else _as_table(rows, zone), nl=not in_csv)
     notes = [*counter.unknown, *([] if policy else [_TODAYS_POLICY])]
     if (start and since < first) or (end and until > source.now):
         notes.append(f"{covered}, and no other time is counted.")
@@ -66,26 +67,51 @@ def usage(
 
 
 def _as_table(rows: list[UsageRow], zone: tzinfo) -> str:
+    from sublet.accounting.amounts import display_unit
     from sublet.adapters.display.tables import table
     from sublet.adapters.display.text import timestamp
     from sublet.history.usage import MEASURES
 
-    cells: list[tuple[Cell, ...]] = [
-        (timestamp(row.start, zone), row.tenant, *row.core_hours.values()) for row in rows
+    cores: list[tuple[Cell, ...]] = []
+    others: list[tuple[Cell, ...]] = []
+    for row in rows:
+        names = timestamp(row.start, zone), row.position.indented(row.tenant)
+        if row.resource == "cpu":
+            cores.append((*names, *row.hours.values()))
+        else:
+            resource, unit = display_unit(row.resource)
+            others.append((*names, resource, *(hours / unit for hours in row.hours.values())))
+    measures = [each.capitalize() for each in MEASURES]
+    parts = [
+        f"Core-hours until {timestamp(rows[-1].end, zone)}",
+        table(["From", "Tenant", *measures], cores, decimals=2),
     ]
-    headings = ["From", "Tenant", *map(str.capitalize, MEASURES)]
-    return f"Core-hours until {timestamp(rows[-1].end, zone)}\n\n{table(headings, cells, decimals=2)}"
+    if others:
+        parts += ["Hours by flavor", table(["From", "Tenant", "Resource", *measures], others, decimals=2)]
+    return "\n\n".join(parts)
 
 
-def _as_csv(rows: list[UsageRow], zone: tzinfo) -> str:
+def _as_csv(rows: list[UsageRow], zone: tzinfo, policy: Policy) -> str:
+    """The columns depend on the policy alone, so that the files of several periods can be joined."""
     from sublet.adapters.display.tables import as_csv
     from sublet.history.usage import MEASURES
 
     def stamp(time: float) -> str:
         return datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")
 
-    cells: list[tuple[Cell, ...]] = [
-        (stamp(row.start), stamp(row.end), row.tenant, *(round(h, 6) for h in row.core_hours.values()))
-        for row in rows
-    ]
-    return as_csv(["from", "to", "tenant", *MEASURES], cells)
+    def cells(row: UsageRow) -> list[Cell]:
+        values: dict[str, Cell] = {
+            "from": stamp(row.start),
+            "to": stamp(row.end),
+            "tenant": row.tenant,
+            **{measure: round(hours, 6) for measure, hours in row.hours.items()},
+            "kind": "department" if row.position.is_department else "team",
+            "parent": row.position.parent or "",
+            "resource": row.resource,
+        }
+        return [values[heading] for heading in headings]
+
+    headings = ["from", "to", "tenant", *MEASURES]
+    headings += ["kind", "parent"] if policy.children_of else []
+    headings += ["resource"] if any(map(policy.flavored_resources, policy.grids)) else []
+    return as_csv(headings, map(cells, rows))

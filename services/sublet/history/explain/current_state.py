@@ -6,7 +6,7 @@ from datetime import tzinfo
 
 from sublet.adapters.display.text import counted, duration, listed, number, timestamp
 from sublet.api.policy import key_of
-from sublet.history.explain.past_events import Subject, author_of
+from sublet.history.explain.past_events import Subject, author_of, node_of
 from sublet.history.explain.wait_reasons import WaitReasons
 from sublet.history.state.view import InstallationView
 from sublet.history.status import pool_rows
@@ -43,7 +43,7 @@ def _worker(subject: Subject, view: InstallationView, now: float, zone: tzinfo) 
     worker = view.workers.known.get(subject.key)
     tasks = view.tasks.on_worker.get(subject.key, {})
     if worker and worker.is_present:
-        node = f", on node {worker.node}" if worker.node else ", with no node yet"
+        node = f", on {node_of(worker)}" if worker.node else ", with no node yet"
         yield f"it is {worker.state} in pool {worker.pool}{node}."
         if worker.failure:
             yield f"It cannot run ({worker.failure.failure}). {worker.failure.message}"
@@ -84,9 +84,17 @@ def _pool(subject: Subject, view: InstallationView, now: float, zone: tzinfo) ->
 def _node(subject: Subject, view: InstallationView, now: float, zone: tzinfo) -> Iterator[str]:
     name = subject.name
     cache = view.cache
-    tenants = Counter(worker.tenant for worker in view.workers.on_node.get(name, {}).values())
-    by_tenant = (f"{counted(workers, 'worker')} of {tenant}" for tenant, workers in sorted(tenants.items()))
+    workers = view.workers.on_node.get(name, {}).values()
+    tenants = Counter(worker.tenant for worker in workers)
+    by_tenant = (f"{counted(count, 'worker')} of {tenant}" for tenant, count in sorted(tenants.items()))
     yield f"it has {listed(by_tenant) or 'no workers'}."
+    flavors = (
+        [cache.flavor_of(cache.nodes[name])]
+        if name in cache.nodes
+        else [each.shape.flavor for each in workers]
+    )
+    if flavor := next(filter(None, flavors), None):
+        yield f"Its flavor is {flavor}."
     if "observer" in view.reporting:
         if (node := cache.nodes.get(name)) is None:
             yield "It is not in the cluster."

@@ -12,6 +12,7 @@ from sublet.api.events import Event, Eviction, HoldChanged, Notice, TaskEvent, W
 from sublet.api.policy import key_of
 from sublet.controllers.framework.messages.balancer import Overload
 from sublet.history.state.view import InstallationView
+from sublet.history.state.workers import TrackedWorker
 
 SubjectKind = Literal["task", "worker", "pool", "node"]
 
@@ -99,14 +100,15 @@ class EventDescriber:
         task = self.view.tasks.known.get(subject.key)
         worker = self.view.workers.known.get(key_of(event.tenant, event.worker))
         again = " again" if task and task.state != "running" and task.started_at is not None else ""
-        node = f", on node {worker.node}" if worker and worker.node else ""
+        node = f", on {node_of(worker)}" if worker and worker.node else ""
         wait = f", after waiting {duration(time - task.since)}" if task and task.state == "waiting" else ""
         return f"It started{again} on worker {event.worker}{node}{wait}."
 
     def _of_worker(self, event: Event, time: float) -> str | None:
         match event:
             case WorkerChanged():
-                return event.message + (f" It is on {event.node}." if event.reason == "Bound" else "")
+                where = f" It is on {event.node}{_of_flavor(event.flavor)}."
+                return event.message + (where if event.reason == "Bound" else "")
             case events.TaskStarted():
                 return f"It took task {event.task}."
             case events.TaskFinished():
@@ -161,7 +163,9 @@ class EventDescriber:
     def _notice(self, event: Notice) -> str:
         if event.state == "withdrawn":
             return f"had the notice withdrawn. {event.message}"
-        return f"got notice until {timestamp(event.deadline.timestamp(), self.zone)}. {event.message}"
+        until = timestamp(event.deadline.timestamp(), self.zone)
+        source = f" from {author_of(event)}" if event.department else ""
+        return f"got notice{source} until {until}. {event.message}"
 
 
 def _submission(event: events.TaskSubmitted) -> str:
@@ -194,6 +198,16 @@ def _eviction(event: Eviction) -> str:
     return f"evicted {_by(event)} from node {event.node}{pod}. {event.message}"
 
 
+def _of_flavor(flavor: str | None) -> str:
+    return f" of flavor {flavor}" if flavor else ""
+
+
+def node_of(worker: TrackedWorker) -> str:
+    return f"node {worker.node}{_of_flavor(worker.shape.flavor)}"
+
+
 def author_of(event: Notice | Eviction) -> str:
     """Name who takes the worker away: the claimant, the balancer, or else Sublet itself."""
+    if event.department:
+        return f"{event.claimant} for department {event.department}"
     return event.claimant or ("the balancer" if event.reason in get_args(Overload) else "Sublet")

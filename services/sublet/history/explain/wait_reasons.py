@@ -1,7 +1,7 @@
 """Explains why a task has not started, or why a pool has not grown."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -11,9 +11,11 @@ from sublet.api.events import Placement
 from sublet.api.policy import key_of
 from sublet.api.policy.schedule import pool_at
 from sublet.api.validation import closest, did_you_mean
+from sublet.history.explain.levels import NextWorker, next_workers
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
-from sublet.history.status import open_notices, tenant_row
+from sublet.history.state.workers import WorkerShape
+from sublet.history.status import NoticeRow, flavor_rows, open_notices, tenant_row, window_rows
 
 
 @dataclass
@@ -27,11 +29,14 @@ class WaitReasons:
     def __post_init__(self) -> None:
         self._key = key_of(self.tenant, self.pool)
         self._workers = [worker for worker in self.view.workers.present() if worker.pool_key == self._key]
+        self._shape = self._workers[-1].shape if self._workers else WorkerShape()
 
     def of_task(self, task: TrackedTask) -> Iterator[str]:
         tenants = self.view.policy.tenant_named
         if tenants and self.tenant not in tenants:
             yield f"There is no Tenant named {self.tenant}.{did_you_mean(closest(self.tenant, tenants))}"
+        elif self.view.tree.position(self.tenant).is_department:
+            yield f"{self.tenant} is a department, and only its teams run tasks."
         elif task.placement:
             yield from self._of_placed_task(task, task.placement)
         elif not self.pool:
@@ -56,6 +61,9 @@ class WaitReasons:
             yield f"{has}, wants {summary.wanted:,}, and its share is {summary.share:,}. {summary.message}"
         else:
             yield from self._limits()
+        if self._has_levels_or_flavors():
+            yield from (each.sentence for each in self._next_workers())
+        yield from self._windows()
         yield from self.problems()
 
     def problems(self) -> Iterator[str]:
@@ -68,10 +76,36 @@ class WaitReasons:
         row = tenant_row(self.view, self.tenant, self.now)
         if row.overdue_pool == self.pool:
             yield f"It has waited longer than promised for its reserved room. {row.message}"
+        for level in self.view.tree.path(self.tenant):
+            yield from self._not_in_force(level)
+
+    def _not_in_force(self, level: str) -> Iterator[str]:
+        row = tenant_row(self.view, level, self.now)
+        parts = []
         if row.reserved is not None and row.in_force is not None and row.in_force < row.reserved:
-            part = f"{number(row.in_force)} of the {counted(row.reserved, 'core')}"
+            parts.append(f"{number(row.in_force)} of the {counted(row.reserved, 'core')}")
+        for flavor in flavor_rows(self.view, level, self.now):
+            resource, (reserved, in_force, *_) = flavor.shown()
+            if in_force < reserved and "@" in resource:
+                parts.append(f"{number(in_force)} of the {number(reserved)} {resource}")
+        if parts:
             why = f" {row.message}" if row.overdue_pool is None else ""
-            yield f"In force are {part} that {self.tenant} reserves.{why}"
+            yield f"In force are {listed(parts)} that {level} reserves.{why}"
+
+    def _has_levels_or_flavors(self) -> bool:
+        return bool(self.view.tree.position(self.tenant).parent or self.view.flavored_names(self.tenant))
+
+    def _next_workers(self) -> list[NextWorker]:
+        pool = self.view.policy.pool_keyed.get(self._key)
+        return list(next_workers(self.view, pool, self._shape, self.now)) if pool else []
+
+    def _windows(self) -> Iterator[str]:
+        for level in self.view.tree.path(self.tenant):
+            if window := min(window_rows(self.view, level, self.now), key=lambda w: w.opens, default=None):
+                dates = (
+                    f"From {timestamp(window.opens, self.zone)} until {timestamp(window.closes, self.zone)}"
+                )
+                yield f"{dates}, a window of {level} reserves {window.amounts()}."
 
     def _queue_position(self, task: TrackedTask) -> str:
         view = self.view
@@ -90,11 +124,17 @@ class WaitReasons:
             unbound = sum(worker.node is None for worker in starting)
             nodeless = f", {unbound:,} with no node yet" if unbound else ""
             yield f"It waits for {counted(len(starting), 'worker')} to start{nodeless}."
-        if notices := [each for each in open_notices(self.view) if each.claimant == self.tenant]:
+        claims: defaultdict[tuple[str | None, str | None], list[NoticeRow]] = defaultdict(list)
+        for each in open_notices(self.view):
+            if each.claimant == self.tenant:
+                claims[each.department, each.flavor].append(each)
+        for (department, flavor), notices in claims.items():
+            room = f"room on {flavor} nodes" if flavor else "room"
+            whose = f" for department {department}" if department else ""
             victims = listed(sorted({each.tenant for each in notices}))
             due = notices[-1].deadline
             yield (
-                f"It waits for room that {self.tenant} is taking back: notice is out to "
+                f"It waits for {room} that {self.tenant} is taking back{whose}: notice is out to "
                 f"{counted(len(notices), 'worker')} of {victims}. Any that is still needed is evicted by "
                 f"{timestamp(due, self.zone)}, in {duration(due - self.now)}."
             )
@@ -129,11 +169,13 @@ class WaitReasons:
         if pool is None or row.reserved is None or row.in_force is None or row.held is None:
             yield "Its share and its limits are unknown, with no report from the scaler and no policy."
             return
-        newest_cpu = self._workers[-1].cpu if self._workers else None
         grid = policy.grid_of[self.tenant]
-        size = view.worker_cores(self._key, newest_cpu) or 0
+        size = view.worker_amount(self._key, self._shape, "cpu")
         limit = policy.tenant_named[self.tenant].spec.borrow_limit.get("cpu")
-        in_grid = sum(view.held(tenant.name) for tenant in policy.tenants_of(grid))
+        in_grid = sum(
+            view.held(tenant.name) for tenant in policy.tenants_of(grid) if tenant.spec.parent is None
+        )
+        is_full = in_grid + size > grid.spec.capacity.get("cpu", math.inf)
         yield f"{self.tenant} holds {counted(row.held, 'core')}, and has reserved {number(row.reserved)}."
         most = pool_at(pool.spec, self.now)[0].max_replicas
         if pool.spec.paused or grid.spec.paused:
@@ -141,9 +183,11 @@ class WaitReasons:
         elif most is not None and len(self._workers) >= most:
             origin = "" if most == pool.spec.max_replicas else ", which its schedule sets"
             yield f"The pool is at its maxReplicas of {most:,}{origin}."
-        elif limit is not None and row.held + size > row.in_force + limit:
+        elif (
+            limit is not None and not self._has_levels_or_flavors() and row.held + size > row.in_force + limit
+        ):
             yield f"Another worker would pass its borrowLimit of {counted(limit, 'core')}."
-        elif row.held + size > row.in_force and in_grid + size > grid.spec.capacity.get("cpu", math.inf):
+        elif is_full and all(each.is_borrowed for each in self._next_workers()):
             yield "The grid is full, and only reserved room is taken back, so a worker must finish first."
 
 

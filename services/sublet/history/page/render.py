@@ -1,6 +1,6 @@
 """Renders the view of an installation as the live page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC
 from functools import partial
 from itertools import pairwise
@@ -24,33 +24,38 @@ def as_html(view: InstallationView | None, stale_reason: str | None, now: float,
     if view is None:
         return page(status=None)
     status = status_of(view, now)
-    charts = _charts(view.series(now), now, SPANS_S[span])
+    charts = _charts(view, now, SPANS_S[span])
+    teams = [each for each in status.tenants if not each.position.is_department]
     totals = {
-        "Cores held": _total([each.held for each in status.tenants]),
-        "Cores borrowed": _total([each.borrowed for each in status.tenants]),
-        "Waiting tasks": sum(each.waiting for each in status.tenants),
+        "Cores held": _total([each.held for each in teams]),
+        "Cores borrowed": _total([each.borrowed for each in teams]),
+        "Waiting tasks": sum(each.waiting for each in teams),
         "Open notices": len(status.notices),
         "Holds": len(status.holds),
         "Hot nodes": len(status.hot_nodes),
     }
-    return page(status=status, totals=totals, charts=charts, spans=SPANS_S, span=span)
+    return page(
+        status=status,
+        totals=totals,
+        charts=charts,
+        spans=SPANS_S,
+        span=span,
+        timestamp=partial(timestamp, zone=UTC),
+    )
 
 
 def _total(amounts: Sequence[float | None]) -> float | None:
     return None if None in amounts else sum(filter(None, amounts))
 
 
-def _charts(series: Mapping[str, list[Point]], now: float, span_s: float) -> list[CoreChart]:
+def _charts(view: InstallationView, now: float, span_s: float) -> list[CoreChart]:
+    series = view.series(now)
     first = min((points[0].time for points in series.values() if points), default=now)
     start = max(now - span_s, min(first, now - _SHORTEST_SPAN_S))
     timelines = [_timeline(tenant, points, start) for tenant, points in series.items()]
     largest = sorted(timelines, key=lambda each: -max((cores for _, cores in each.cores), default=0))
-    return core_charts(
-        sorted(largest[:_MOST_CHARTS], key=lambda each: each.name),
-        now - start,
-        start,
-        {name: [] for name in series},
-    )
+    roles = {each.name: view.tree.position(each.name).roles for each in largest[:_MOST_CHARTS]}
+    return core_charts([each for each in timelines if each.name in roles], now - start, start, roles)
 
 
 def _timeline(tenant: str, points: Sequence[Point], start: float) -> TenantTimeline:

@@ -1,22 +1,25 @@
 """A materialized view of an installation, built from its public events and its services' reports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
+from sublet.accounting.amounts import ReservationSchedule, flavored_names
+from sublet.accounting.tree import TenantTree
 from sublet.api import events
 from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy, key_of
-from sublet.api.policy.schedule import reserved_at
+from sublet.api.policy.flavors import flavor_of, split_flavor
+from sublet.api.units import Quantities
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Message
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
-from sublet.controllers.framework.resources import ONE
+from sublet.controllers.framework.resources import quantities
 from sublet.controllers.framework.tenant_lags import TenantLag
 from sublet.history.state.series import Point, Series
 from sublet.history.state.tasks import TaskTracker, TrackedTask
-from sublet.history.state.workers import WorkerTracker
+from sublet.history.state.workers import WorkerShape, WorkerTracker
 
 Latest = TypeVar("Latest")
 
@@ -24,8 +27,8 @@ Latest = TypeVar("Latest")
 class InstallationView:
     """Events may repeat or come late. A task or a worker is kept while it is open, and for an hour after.
 
-    Amounts are cores, and `None` means unknown. Names are as users wrote them, so whoever shows a name must
-    escape it. Payloads are never shown.
+    A department's amounts cover its subtree, and `None` means unknown. Names are as users wrote them, so
+    whoever shows a name must escape it. Payloads are never shown.
     """
 
     def __init__(self, policy: Policy | None = None) -> None:
@@ -47,11 +50,12 @@ class InstallationView:
         self._read_failures: dict[str, tuple[float, events.ReadFailure | None]] = {}
         self._pools_with_starts: set[str] = set()
         self._reservations: dict[str, tuple[float, events.Reservation]] = {}
-        self._reserved_cache: dict[str, tuple[float, float, float]] = {}
-        self.node_cores: dict[str, float] = {}
+        self.node_sizes: dict[str, Quantities] = {}
+        self._node_labels: dict[str, Mapping[str, str]] = {}
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._dirty: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """The tenants whose series needs a new point, with their notices and evictions since the last."""
+        self._index_policy()
 
     def on_event(self, envelope: Envelope) -> None:
         event = envelope.event
@@ -60,7 +64,7 @@ class InstallationView:
             self._advance_to(time)
         tenant = getattr(event, "tenant", None)
         is_tenant = tenant in self.policy.tenant_named or not self.policy.tenants
-        counts = self._dirty[tenant] if tenant and is_tenant else Counter()
+        levels = [self._dirty[each] for each in self.tree.path(tenant)] if tenant and is_tenant else []
         if isinstance(event, events.TaskEvent):
             self.tasks.on_event(envelope, event)
         match event:
@@ -71,9 +75,9 @@ class InstallationView:
             case events.WorkerChanged():
                 self._on_worker_changed(event, time)
             case events.Notice():
-                counts["notices"] += self.workers.on_notice(event, time)
+                _count(levels, "notices", self.workers.on_notice(event, time))
             case events.Eviction():
-                counts["evictions"] += self.workers.on_eviction(event, time)
+                _count(levels, "evictions", self.workers.on_eviction(event, time))
             case events.QueueDepth():
                 _keep_newest(
                     self._read_failures, pool := key_of(event.tenant, event.pool), time, event.failure
@@ -88,10 +92,11 @@ class InstallationView:
     def on_report(self, report: Message) -> None:
         changes = self.cache.read([report])
         if changes.policy:
-            self._reserved_cache.clear()
+            self._index_policy()
         for name in changes.nodes:
             if node := self.cache.nodes.get(name):
-                self.node_cores[name] = node.allocatable.get("cpu", 0) / ONE
+                self.node_sizes[name] = quantities(node.allocatable)
+                self._node_labels[name] = node.labels
 
     def series(self, now: float) -> dict[str, list[Point]]:
         """Return the points of each tenant's chart, up to `now`."""
@@ -127,7 +132,13 @@ class InstallationView:
         return {key_of(depth.tenant, name) for _, depth in self._depths.values() for name in depth.busy or ()}
 
     def tenants(self) -> list[str]:
-        return sorted({*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._dirty})
+        """Name every tenant, each department before its subtree, and siblings in alphabetical order."""
+        names = {*self.policy.tenant_named, *self.workers.sizes, *self._series, *self._dirty}
+        return self.tree.in_order(sorted(names))
+
+    def flavored_names(self, tenant: str) -> list[str]:
+        """Name the resources that the tenant's grid counts by flavor, each in all and in every flavor."""
+        return self._flavored_names[grid.name] if (grid := self.policy.grid_of.get(tenant)) else []
 
     def pools_of(self, tenant: str) -> list[str]:
         """Name the policy's pools and any other that has workers. With no policy, name every pool seen."""
@@ -141,55 +152,61 @@ class InstallationView:
         pools = () if task.pool else self.pools_of(task.tenant)
         return pools[0] if len(pools) == 1 else task.pool
 
-    def reserved(self, tenant: str, time: float) -> float | None:
-        """Return the cores that the policy and its schedules reserve for the tenant."""
-        if (known := self.policy.tenant_named.get(tenant)) is None:
-            return latest.reserved.get("cpu", 0) if (latest := self.reservation(tenant)) else None
-        since, until, cores = self._reserved_cache.get(tenant, (0, 0, 0))
-        if not since <= time < until:
-            reserved, until = reserved_at(known.spec, time)
-            self._reserved_cache[tenant] = (time, until, cores := reserved.get("cpu", 0))
-        return cores
+    def reserved(self, tenant: str, time: float) -> Quantities | None:
+        """Return what the policy and its schedules reserve for the tenant."""
+        if tenant not in self.policy.tenant_named:
+            return latest.reserved if (latest := self.reservation(tenant)) else None
+        return self.schedule.at(time)[0].get(tenant)
 
     def reservation(self, tenant: str) -> events.Reservation | None:
         """Return the scaler's latest `reservation` event for the tenant."""
         return self._reservations[tenant][1] if tenant in self._reservations else None
 
-    def in_force(self, tenant: str, time: float) -> float | None:
-        """Return the reserved cores that the tenant can reclaim: all, unless the scaler reports fewer."""
+    def in_force(self, tenant: str, time: float) -> Quantities | None:
+        """Return what the tenant can reclaim: its whole reservation, unless the scaler reports less."""
         reserved = self.reserved(tenant, time)
         latest = self.reservation(tenant)
-        if reserved is None or latest is None:
+        if reserved is None or latest is None or latest.in_force == latest.reserved:
             return reserved
-        cores = latest.in_force.get("cpu", 0)
-        return min(reserved, cores) if cores < latest.reserved.get("cpu", 0) else reserved
+        cut = {
+            name: n for name in reserved if (n := latest.in_force.get(name, 0)) < latest.reserved.get(name, 0)
+        }
+        return {name: min(amount, cut.get(name, amount)) for name, amount in reserved.items()}
 
-    def worker_cores(self, pool: str, requested: float | None = None) -> float | None:
-        """Return what a worker's pod has `requested`, but no less than the policy sets aside for it.
+    def worker_size(self, pool: str, shape: WorkerShape) -> Quantities:
+        """Return what a worker's pod requests, but no less than the policy sets aside for it.
 
         If no event gives the pod's requests, those of the pool's template are used.
         """
         known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
-        if requested is not None:
-            return max(requested, known.spec.worker.requests.get("cpu", 0) if known else 0)
-        cpu = self.cache.requests_of(known).get("cpu") if known else None
-        return None if cpu is None else cpu / ONE
+        if shape.requests is None:
+            return quantities(self.cache.requests_of(known)) if known else {}
+        size = {"cpu": 0.0, **dict(shape.requests)}
+        stated = known.spec.worker.requests if known else {}
+        return size | {name: max(amount, size.get(name, 0)) for name, amount in stated.items()}
 
-    def held(self, tenant: str) -> float:
+    def worker_amount(self, pool: str, shape: WorkerShape, name: str) -> float:
+        resource, flavor = split_flavor(name)
+        return self.worker_size(pool, shape).get(resource, 0) if flavor in (None, shape.flavor) else 0
+
+    def held(self, tenant: str, name: str = "cpu") -> float:
         """Count the tenant's workers and the rest of the nodes that it holds, where their sizes are known."""
-        cores = sum(
-            workers * (self.worker_cores(key_of(tenant, pool), cpu) or 0)
-            for (pool, cpu), workers in self.workers.cpus.get(tenant, Counter()).items()
+        amount = sum(
+            workers * self.worker_amount(key_of(team, pool), shape, name)
+            for team in self.tree.subtree(tenant)
+            for (pool, shape), workers in self.workers.shapes.get(team, {}).items()
         )
         for _, hold in self.holds.values():
-            if hold.tenant == tenant and hold.state == "granted":
-                cores += sum(map(self._cores_beside_workers, hold.nodes))
-        return round(cores, 3)
+            if hold.state == "granted" and tenant in self.tree.path(hold.tenant):
+                amount += sum(self._beside_workers(node, hold.tenant, name) for node in hold.nodes)
+        return round(amount, 3)
 
     def unsized_pools(self, tenant: str) -> list[str]:
         """Name the tenant's pools that have a worker of unknown size."""
-        cpus = self.workers.cpus.get(tenant, Counter())
-        return sorted({pool for pool, cpu in cpus if self.worker_cores(key_of(tenant, pool), cpu) is None})
+        shapes = self.workers.shapes.get(tenant, ())
+        return sorted(
+            {pool for pool, each in shapes if "cpu" not in self.worker_size(key_of(tenant, pool), each)}
+        )
 
     def is_presumed_busy(self, pool: str) -> bool:
         """Whether all ready workers count as busy, as the scaler assumes of a pool with no `task-started`."""
@@ -222,10 +239,20 @@ class InstallationView:
                 waiting[name_of(key)] = depth.waiting
         return waiting
 
-    def _cores_beside_workers(self, node: str) -> float:
+    def _index_policy(self) -> None:
+        self.tree = TenantTree(self.policy)
+        self.schedule = ReservationSchedule(self.policy)
+        self._flavored_names = {grid.name: flavored_names(self.policy, grid) for grid in self.policy.grids}
+
+    def _beside_workers(self, node: str, tenant: str, name: str) -> float:
+        resource, flavor = split_flavor(name)
+        if flavor and flavor != flavor_of(
+            self._node_labels.get(node, {}), self.policy.grid_of[tenant].spec.flavors
+        ):
+            return 0
         workers = self.workers.on_node.get(node, {}).values()
-        taken = sum(self.worker_cores(worker.pool_key, worker.cpu) or 0 for worker in workers)
-        return max(0, self.node_cores.get(node, 0) - taken)
+        taken = sum(self.worker_amount(worker.pool_key, worker.shape, name) for worker in workers)
+        return max(0, self.node_sizes.get(node, {}).get(resource, 0) - taken)
 
     def _on_worker_changed(self, event: events.WorkerChanged, time: float) -> None:
         self.workers.on_change(event, time)
@@ -247,7 +274,9 @@ class InstallationView:
         if event.usage:
             _keep_newest(self.node_metrics, event.node, time, event.model_copy(update={"pods": None}))
         if "cpu" in event.allocatable:
-            self.node_cores.setdefault(event.node, event.allocatable["cpu"])
+            self.node_sizes.setdefault(event.node, event.allocatable)
+        if event.labels:
+            self._node_labels.setdefault(event.node, event.labels)
 
     def _advance_to(self, time: float) -> None:
         for tenant in list(self._dirty):
@@ -257,9 +286,14 @@ class InstallationView:
         self.workers.forget(time)
 
     def _sample(self, tenant: str, time: float) -> None:
-        amounts = self.held(tenant), self.in_force(tenant, time) or 0
+        amounts = self.held(tenant), (self.in_force(tenant, time) or {}).get("cpu", 0)
         counts = self._dirty.pop(tenant, Counter())
         self._series[tenant].add(Point(time, *amounts, counts["notices"], counts["evictions"]))
+
+
+def _count(levels: list[Counter[str]], kind: str, is_new: bool) -> None:
+    for counts in levels:
+        counts[kind] += is_new
 
 
 def _keep_newest(table: dict[str, tuple[float, Latest]], key: str, time: float, event: Latest) -> None:

@@ -1,11 +1,18 @@
 """Tracks workers and their open notices from events, which may repeat or come late."""
 
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sublet.api.events import Eviction, Notice, WorkerChanged, WorkerState
 from sublet.api.policy import key_of
 from sublet.history.state.tasks import REMEMBERED_S
+
+
+class WorkerShape(NamedTuple):
+    requests: frozenset[tuple[str, float]] | None = None
+    """What the pod requests, if an event has said."""
+    flavor: str | None = None
 
 
 @dataclass(slots=True)
@@ -18,8 +25,7 @@ class TrackedWorker:
     """The time of the latest `worker-changed`, or 0 if none has come."""
     node: str | None = None
     dedicated: bool = False
-    cpu: float | None = None
-    """What the pod requests, if an event has said."""
+    shape: WorkerShape = field(default_factory=WorkerShape)
     failure: WorkerChanged | None = None
     """The event that says why the pod cannot run, while that lasts."""
     notice: Notice | None = None
@@ -46,8 +52,8 @@ class WorkerTracker:
         self.known: dict[str, TrackedWorker] = {}
         self.sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """How many workers are present, by tenant and pool."""
-        self.cpus: defaultdict[str, Counter[tuple[str, float | None]]] = defaultdict(Counter)
-        """How many workers are present, by tenant and then by pool and `TrackedWorker.cpu`."""
+        self.shapes: defaultdict[str, Counter[tuple[str, WorkerShape]]] = defaultdict(Counter)
+        """How many workers are present, by tenant and then by pool and shape."""
         self.on_node: defaultdict[str | None, dict[str, TrackedWorker]] = defaultdict(dict)
         self._gone: deque[TrackedWorker] = deque()
 
@@ -60,7 +66,7 @@ class WorkerTracker:
             return
         if worker.is_present:
             self.sizes[worker.tenant][worker.pool] -= 1
-            self.cpus[worker.tenant] -= Counter([(worker.pool, worker.cpu)])
+            self.shapes[worker.tenant] -= Counter([(worker.pool, worker.shape)])
             del self.on_node[worker.node][worker.key]
             if not self.on_node[worker.node]:
                 del self.on_node[worker.node]
@@ -70,11 +76,13 @@ class WorkerTracker:
         worker.node = event.node or worker.node
         worker.dedicated = event.dedicated
         worker.failure = event if event.failure else None
-        if event.requests is not None:
-            worker.cpu = event.requests.get("cpu", 0)
+        worker.shape = WorkerShape(
+            worker.shape.requests if event.requests is None else frozenset(event.requests.items()),
+            event.flavor or (worker.shape.flavor if event.state == "gone" else None),
+        )
         if worker.is_present:
             self.sizes[worker.tenant][worker.pool] += 1
-            self.cpus[worker.tenant][worker.pool, worker.cpu] += 1
+            self.shapes[worker.tenant][worker.pool, worker.shape] += 1
             self.on_node[worker.node][worker.key] = worker
         else:
             worker.notice = None

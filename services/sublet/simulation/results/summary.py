@@ -174,7 +174,7 @@ def _run(run: RunResult) -> dict[str, object]:
 def _tenant(tenant: TenantResult, in_tree: bool) -> dict[str, object]:
     document: dict[str, object] = {**json_numbers(asdict(tenant.figures))}
     if in_tree:
-        document |= {"parent": tenant.position.parent, "isDepartment": tenant.position.is_department}
+        document |= tenant.position.as_json()
     if tenant.flavors:
         document["flavors"] = {name: json_numbers(asdict(each)) for name, each in tenant.flavors.items()}
     return document
