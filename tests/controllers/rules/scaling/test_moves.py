@@ -1,5 +1,7 @@
 """A worker has its place whatever resource is in the way: borrowers go, and reserved workers move."""
 
+from random import Random
+
 import pytest
 
 from sublet.api.events import ReplicaChange
@@ -145,3 +147,56 @@ def test_idle_minimum_workers_leave_the_only_node_that_fits_a_borrower():
     grid.run(until=100).submit("e").run(until=100 + SOON)
     assert (grid.nodes_of("a"), grid.nodes_of("e")) == ({"big": 1, "small": 1}, {"big": 1})
     assert max(grid.run(until=5000).times(ReplicaChange)) <= 100 + SOON
+
+
+def test_a_claimant_that_waits_for_a_move_says_so():
+    grid = scattered().submit("a").run(until=900)
+    assert grid.engine.warnings[-1].reason == "WorkersMoving"
+    assert "reserved workers on node n1 to finish their tasks and move" in grid.engine.warnings[-1].message
+
+
+def test_pools_that_no_move_can_help_set_no_timer():
+    grid = Scenario(
+        tenant("a", pool(size=2), reserved=2),
+        tenant("b", pool(size=3, min_replicas=4), reserved=12),
+        tenant("c", pool(size=2), reserved=2),
+        capacity=16,
+        nodes=hosts(4, size=4),
+    )
+    grid.run(until=100).submit("a").run(until=102).submit("c").run(until=1000)
+    assert grid.workers == {"a": 0, "b": 4, "c": 0}
+    assert grid.engine.controllers["scaler"].next_deadline() is None
+
+
+def steady_world(seed):
+    """Unequal workers on unequal nodes. Tenants arrive one by one, and then want the same for ever."""
+    random = Random(seed)
+    sizes = [random.randint(3, 8) for _ in range(random.randint(2, 4))]
+    nodes = [node(f"n{n}", size, labels={"rack": random.choice("xy")}) for n, size in enumerate(sizes)]
+    tenants, pools, unreserved = [], [], sum(sizes)
+    for name in "abcd":
+        own = [
+            pool(
+                f"{name}{n}",
+                size=random.choice([1, 1, 2, 3, 4]),
+                min_replicas=random.choice([0, 0, 1, 2]),
+                node_selector=random.choice([{}, {}, {"rack": "x"}]),
+            )
+            for n in range(random.randint(1, 2))
+        ]
+        unreserved -= (reserved := random.randint(0, min(unreserved, sum(sizes) // 2)))
+        tenants.append(tenant(name, *own, reserved=reserved))
+        pools += [each for each, _ in own]
+    grid = Scenario(*tenants, capacity=sum(sizes), nodes=nodes)
+    for number, name in enumerate(random.sample(pools, len(pools))):
+        seconds = [random.choice([50, 300]) for _ in range(random.randint(0, 4))]
+        grid.run(until=40 * number).submit(name, seconds=seconds + [LONG] * random.randint(0, 3))
+    return grid
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_steady_demand_ends_in_a_steady_state(seed):
+    grid = steady_world(seed).run(until=10_000)
+    before = grid.pods_started(), len(grid.evictions)
+    grid.run(until=40_000)
+    assert (grid.pods_started(), len(grid.evictions)) == before

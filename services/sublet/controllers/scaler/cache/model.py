@@ -207,6 +207,10 @@ class PoolInfo:
     """The node that is being filled. Written by `NodeSearch`."""
     move_targets: list[tuple[NodeInfo, str]] = field(default_factory=list)
     """Where the next workers should go, each with the hot node that it relieves. Written by `WorkerMoves`."""
+    nominated_nodes: list[NodeInfo] = field(default_factory=list)
+    """For each worker that waits for others to move away, their node. Written by `Relocator`."""
+    lends_room: bool = False
+    """Whether the pool books nothing for now, so that others can use the room. Written by `RoomLender`."""
     budget_refused_until: float = 0
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
     reserved_by: TenantQuota | None = None

@@ -228,7 +228,7 @@ class SchedulingCycle:
 
     def _to_book(self, pool: PoolInfo) -> int:
         """The loans that the pool should have. It books none for a worker whose room is lent meanwhile."""
-        if pool in self._lender.lending:
+        if pool.lends_room:
             return 0
         return max(0, self._below_share(pool) - len(self._relocator.claimed_nodes(pool)))
 

@@ -44,8 +44,6 @@ class RoomLender:
         self._rows = rows
         self._pools = {pool: None for pool in state.pools if pool.id in rows}
         self._sizes = {pool.size for pool in state.pools}
-        self.lending: set[PoolInfo] = set()
-        """The pools that book no room for now."""
         self.making_way: set[PoolInfo] = set()
         """The pools that get nothing beyond their share, since it would keep their tenant from a claim."""
         self.due: float | None = None
@@ -53,7 +51,10 @@ class RoomLender:
     def review(self, below: Iterable[PoolInfo], victims: VictimSelector, time: float) -> None:
         """`below` are the pools that are below their share by more than their claims."""
         below = dict.fromkeys(below)
-        self.lending, self.making_way, self.due = set(), set(), None
+        self.making_way.clear()
+        self.due = None
+        for pool in self._pools:
+            pool.lends_room = False
         for pool in [pool for pool in self._pools if pool not in below]:
             del self._pools[pool], self._rows[pool.id]
         for pool in below:
@@ -86,7 +87,7 @@ class RoomLender:
         if not own and (until <= time or self._have_finished(row.waits_for, row.lent_at)):
             self.due = earliest([self.due, time + 2 * row.period_s])
             return RoomCollection(time, replicas, 2 * row.period_s)
-        self.lending.add(pool)
+        pool.lends_room = True
         self.due = earliest([self.due, None if own else until])
         self.making_way.update(each for each in pool.tenant.pools if own and each.whole is not pool.whole)
         for worker in own:

@@ -31,12 +31,12 @@ class _Nomination:
     planned: int
     """The pool's workers and claims at the last trial. Any more are progress."""
     is_claim: bool
-    nominated: list[NodeInfo] = field(default_factory=list)
-    """A node for each waiting worker."""
     tenants: set[TenantInfo] = field(default_factory=set)
     """The tenants whose workers move away."""
     retry_at: float = 0
     backoff_s: float = FIRST_RETRY_S
+    has_moved: bool = False
+    """Whether the last trial made workers move."""
 
 
 class Relocator:
@@ -49,12 +49,12 @@ class Relocator:
         """When a trial is due that the last plan had to put off."""
 
     def __bool__(self) -> bool:
-        return any(each.nominated for each in self._nominations.values())
+        return any(pool.nominated_nodes for pool in self._nominations)
 
     def claimed_nodes(self, pool: PoolInfo) -> list[NodeInfo]:
         """The node on which each of a claimant's workers waits for others to move."""
         each = self._nominations.get(pool)
-        return each.nominated if each and each.is_claim else []
+        return pool.nominated_nodes if each and each.is_claim else []
 
     def bars(self, pool: PoolInfo) -> bool:
         """Whether the pool makes way for a claimant, and one more worker beyond its share would undo that."""
@@ -69,8 +69,9 @@ class Relocator:
         hidden = [
             (node, waiting.size)
             for waiting, each in self._nominations.items()
-            if each.nominated and waiting is not pool and (pool.tenant in each.tenants or _is_reserved(pool))
-            for node in each.nominated
+            if waiting.nominated_nodes and waiting is not pool
+            if pool.tenant in each.tenants or _is_reserved(pool)
+            for node in waiting.nominated_nodes
         ]
         return _hiding(hidden) if hidden else nullcontext()
 
@@ -95,10 +96,10 @@ class Relocator:
             self.due = min((self._nominations[pool].retry_at for pool in blocked), default=None)
             return False
         checkpoint, trial = self._state.checkpoint(), MoveTrial(self._state, victims, time, set(finished))
-        # A pool that backs off is tried too if workers move for it, so that their places stay counted.
-        due = [pool for pool in blocked if self._is_due(pool, finished, time)]
-        tried = [p for p in blocked if p in due or self._nominations[p].nominated]
-        tried.sort(key=lambda pool: (pool not in claimants, not self._nominations[pool].nominated))
+        # All are tried together, or their timers would keep waking each other.
+        due = [p for p in blocked if self._is_due(p, finished, time) or not self._nominations[p].has_moved]
+        # A pool that backs off takes part too, so that the places of its movers stay counted.
+        tried = sorted(blocked, key=lambda pool: (pool not in claimants, not pool.nominated_nodes))
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
         victims.undo(checkpoint)
         self.due = min((self._nominations[p].retry_at for p in blocked if p not in due), default=None)
@@ -112,16 +113,17 @@ class Relocator:
         )
 
     def _forget_served(self, blocked: Mapping[PoolInfo, int]) -> None:
-        for pool, each in list(self._nominations.items()):
-            booked = (
-                [] if each.is_claim else [loan.node for loan in pool.loans if loan.node in each.nominated]
-            )
-            each.nominated = [
-                *booked,
-                *[node for node in each.nominated if node not in booked][: blocked.get(pool, 0)],
-            ]
+        for pool in list(self._nominations):
+            booked = self._booked_nodes(pool)
+            others = [node for node in pool.nominated_nodes if node not in booked]
+            pool.nominated_nodes = [*booked, *others[: blocked.get(pool, 0)]]
             if not (pool in blocked or booked):
                 del self._nominations[pool]
+
+    def _booked_nodes(self, pool: PoolInfo) -> list[NodeInfo]:
+        """A borrower books the vacated room. It stays nominated, since a claim overrules a loan."""
+        loans = [] if self._nominations[pool].is_claim else pool.loans
+        return [loan.node for loan in loans if loan.node in pool.nominated_nodes]
 
     def _track(self, pool: PoolInfo, *, is_claim: bool) -> None:
         planned = pool.workers.replicas + len(pool.claims)
@@ -133,8 +135,8 @@ class Relocator:
         each.is_claim = is_claim
 
     def _is_due(self, pool: PoolInfo, finished: Collection[WorkerInfo], time: float) -> bool:
-        each = self._nominations[pool]
-        return each.retry_at <= time or any(w.node in each.nominated and w.stage.is_running for w in finished)
+        has_chance = any(w.node in pool.nominated_nodes and w.stage.is_running for w in finished)
+        return has_chance or self._nominations[pool].retry_at <= time
 
     def _try(self, trial: MoveTrial, pool: PoolInfo, workers: int) -> list[Vacancy]:
         tier, found = self._tier(pool), list[Vacancy]()
@@ -144,19 +146,20 @@ class Relocator:
 
     def _start(self, pool: PoolInfo, vacancies: list[Vacancy], victims: VictimSelector, time: float) -> bool:
         each, tier = self._nominations[pool], self._tier(pool)
-        booked = [] if each.is_claim else [loan.node for loan in pool.loans if loan.node in each.nominated]
         movers = [worker for vacancy in vacancies for worker in vacancy.movers]
-        each.nominated = [*booked, *(vacancy.node for vacancy in vacancies)]
-        each.tenants = {worker.pool.tenant for worker in movers} | (each.tenants if each.nominated else set())
+        pool.nominated_nodes = [*self._booked_nodes(pool), *(vacancy.node for vacancy in vacancies)]
+        earlier = each.tenants if pool.nominated_nodes else set()
+        each.tenants = earlier | {worker.pool.tenant for worker in movers}
         moved = [
             victims.drain(worker) if worker.busy else victims.remove(worker, "RoomNeeded", tier)
             for worker in movers
             if worker.stage.takes_tasks
         ]
-        each.retry_at = time + each.backoff_s
-        most = MAX_MOVE_BACKOFF_S if any(moved) else max(MAX_RETRY_S, each.backoff_s)
-        each.backoff_s = min(2 * each.backoff_s, most)
-        return any(moved)
+        each.has_moved = any(moved)
+        wait_s = each.backoff_s if each.has_moved else min(each.backoff_s, MAX_RETRY_S)
+        each.retry_at = time + wait_s
+        each.backoff_s = min(max(each.backoff_s, 2 * wait_s), MAX_MOVE_BACKOFF_S)
+        return each.has_moved
 
     def _tier(self, pool: PoolInfo) -> CapacityTier:
         return CapacityTier.GUARANTEED if self._nominations[pool].is_claim else CapacityTier.FAIR_SHARE

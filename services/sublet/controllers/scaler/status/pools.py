@@ -63,9 +63,7 @@ class PoolExplainer:
         elif grid.nodes.fits_nowhere(pool):
             reason = "TooLarge"
         elif unplaced:
-            reason = (
-                "NodesHeld" if any(len(each.open) < len(each.suitable) for each in groups) else "NoVictims"
-            )
+            reason, message = _why_unplaced(pool)
         elif (
             pool.demand.presumed_busy
             and not (pool.drains_blindly or pool.demand.holds)
@@ -159,6 +157,11 @@ class PoolExplainer:
             return "Reclaiming", f"Reserved room is being taken back for {whole.claims} more.{delay}"
         if loans := whole.loans:
             return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
+        if any(part.lends_room for part in whole.parts):
+            return (
+                "AwaitingShare",
+                "Busy workers are in its worker's way, so the free room is lent meanwhile.",
+            )
         if pool.tenant.quota.is_at_limit(pool.size):
             return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
         if replicas >= whole.share:
@@ -176,3 +179,15 @@ class PoolExplainer:
         if not is_proven and pool.whole.claims + pool.whole.replicas > 1:
             return " Its template has never had a Ready pod, so one pod is tried first."
         return ""
+
+
+def _why_unplaced(pool: PoolInfo) -> tuple[str, str | None]:
+    """Why no eviction gives a claimant its room, with a message if that is not the reason's usual one."""
+    parts = pool.whole.parts
+    if node := min((node.name for part in parts for node in part.nominated_nodes), default=None):
+        return (
+            "WorkersMoving",
+            f"it waits for reserved workers on node {node} to finish their tasks and move.",
+        )
+    is_held = any(len(part.nodes.open) < len(part.nodes.suitable) for part in parts)
+    return "NodesHeld" if is_held else "NoVictims", None
