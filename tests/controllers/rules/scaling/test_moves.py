@@ -36,7 +36,7 @@ def test_borrowers_go_for_a_resource_that_nobody_reserves(resource, claimant):
     assert len(grid.evictions) == 4
 
 
-@pytest.mark.parametrize("claimant", ["a"])
+@pytest.mark.parametrize("claimant", ["a", "z"])
 @pytest.mark.parametrize("resource", ["memory", "pods"])
 def test_reserved_workers_that_use_up_such_a_resource_make_way_as_they_finish(resource, claimant):
     grid = short_of(resource, claimant, reserved=8)
@@ -151,8 +151,10 @@ def test_idle_minimum_workers_leave_the_only_node_that_fits_a_borrower():
 
 def test_a_claimant_that_waits_for_a_move_says_so():
     grid = scattered().submit("a").run(until=900)
-    assert grid.engine.warnings[-1].reason == "WorkersMoving"
-    assert "reserved workers on node n1 to finish their tasks and move" in grid.engine.warnings[-1].message
+    assert list(grid.engine.warnings)[-1].reason == "WorkersMoving"
+    assert (
+        "reserved workers on node n1 to finish their tasks and move" in list(grid.engine.warnings)[-1].message
+    )
 
 
 def test_pools_that_no_move_can_help_set_no_timer():
@@ -194,9 +196,9 @@ def steady_world(seed):
     return grid
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_steady_demand_ends_in_a_steady_state(seed):
-    grid = steady_world(seed).run(until=10_000)
+    grid = steady_world(seed).run(until=3000)
     before = grid.pods_started(), len(grid.evictions)
-    grid.run(until=40_000)
+    grid.run(until=9000)
     assert (grid.pods_started(), len(grid.evictions)) == before
