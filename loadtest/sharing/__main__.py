@@ -2,18 +2,36 @@
 
 import logging
 import os
+import signal
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-from loadtest.sharing.trial import SharingResult, try_world
+from loadtest.sharing.trial import SharingError, SharingResult, try_world
 from loadtest.sharing.worlds import draw_world
 from loadtest.stack.seeds import seeds_option
 from sublet.api.policy import Grid, Policy, Pool, Tenant
 from sublet.runtime.process import collect_garbage_seldom
+
+_MOST_CPU_S = 20
+"""A hundred times what a world takes, so that an endless loop which writes no events fails its seed."""
+
+
+def _try(seed: int, log: list[str] | None = None) -> SharingResult:
+    def give_up(*_: object) -> None:
+        where = "".join(traceback.format_stack(limit=6)[:-1])
+        raise SharingError("loop", f"It has not ended after {_MOST_CPU_S} s of CPU time, and is in:\n{where}")
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_S)
+    try:
+        return try_world(seed, log=log)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _objects(policy: Policy) -> list[str]:
@@ -31,17 +49,17 @@ def _shown(seed: int) -> SharingResult:
     for edit in world.edits:
         log += [f"From {edit.at_s} s: {line}" for line in _objects(edit.policy) if line not in before]
         before = _objects(edit.policy)
-    result = try_world(seed, log=log)
+    result = _try(seed, log)
     click.echo("\n".join(log))
     return result
 
 
 def _results(seeds: range, jobs: int, verbose: bool) -> Iterator[SharingResult]:
     if verbose or jobs == 1:
-        yield from map(_shown if verbose else try_world, seeds)
+        yield from map(_shown if verbose else _try, seeds)
     else:
         with ProcessPoolExecutor(jobs) as processes:
-            yield from processes.map(try_world, seeds, chunksize=5)
+            yield from processes.map(_try, seeds, chunksize=5)
 
 
 @click.command(help=__doc__)

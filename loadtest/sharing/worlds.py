@@ -64,7 +64,7 @@ def draw_world(seed: int) -> SharedWorld:
         tasks += [placed_task(random, pool, number, token_chance=0) for number, pool in enumerate(pools)]
     times_s = sorted(random.sample(range(300, STEADY_FROM_S + 600), random.choice([0, 1, 1, 2, 3])))
     edits = [Edit(at_s, organisation.edit(), organisation.policy()) for at_s in times_s]
-    end_s = STEADY_FROM_S + random.choice([5, 5, 5, 14]) * _HOUR_S
+    end_s = STEADY_FROM_S + random.choice([*[5] * 12, 10, 10, 10, 30]) * _HOUR_S
     restarts_s = [
         random.randint(1, random.choice([STEADY_FROM_S, end_s])) for _ in range(random.randint(0, 3))
     ]

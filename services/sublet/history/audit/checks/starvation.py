@@ -18,7 +18,7 @@ from sublet.history.audit.room import RoomSearch, is_unobstructed, nodes_for
 
 HALF_LIFE_S = 3600
 """How fast past borrowing is forgotten."""
-COLLECTING_TASKS = 8
+COLLECTING_TASKS = 20
 """Collecting the room of several workers alternates with lending it, and may take this many tasks' time."""
 
 
