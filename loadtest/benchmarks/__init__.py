@@ -1,6 +1,7 @@
 """Benchmarks. Run one with `python -m loadtest.benchmarks.NAME`. docs/figures.md has the results.
 
-No server   balancing, estimate, large_grid, month, node_selection, simulate, startup, tls_handshakes, tracing
+No server   balancing, departments, estimate, large_grid, month, node_selection, simulate, startup,
+            tls_handshakes, tracing
 Kafka       backlog, flood, gateway, intake, sharding
 Kubernetes  headroom, and with Kafka too: failover, story, comparisons.*, sources.{reaction,cost}
 

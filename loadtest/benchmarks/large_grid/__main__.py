@@ -6,37 +6,21 @@ than they are on a real one.
 """
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import click
 
-from loadtest.benchmarks.large_grid.grid import LargeGrid
+from loadtest.benchmarks.large_grid.grid import LargeGrid, Layout
+from loadtest.benchmarks.large_grid.timing import TimedController
 from loadtest.benchmarks.measuring import percentile, print_header, print_row, spread
-from sublet.controllers.framework.controller import Controller, Input, Now, Output, Resync
+from sublet.controllers.framework.controller import Resync
 from sublet.controllers.scaler.service import WORK_PER_PLAN, Scaler
 from sublet.runtime.process import collect_garbage_seldom
 
 _WARM_UP_S, _REPEAT_S = 5, 2
 
 
-@dataclass
-class TimedController:
-    controller: Controller
-    steps_s: list[float] = field(default_factory=list)
-
-    def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        began = time.process_time()
-        outputs = self.controller.step(inputs, now)
-        self.steps_s.append(time.process_time() - began)
-        return outputs
-
-    def next_deadline(self) -> float | None:
-        return self.controller.next_deadline()
-
-
 def measure(tenants: int, repeats: int) -> dict[str, str]:
-    began, grid = time.process_time(), LargeGrid(tenants)
+    began, grid = time.process_time(), LargeGrid(tenants, Layout())
     engine = grid.engine
     scaler = engine.controllers["scaler"]
     assert isinstance(scaler, Scaler)

@@ -1,14 +1,15 @@
 """A full grid in which cores are lent and reclaimed all the time.
 
-For each tenant there are 5 nodes, 50 reserved cores and 1,000 open tasks, which take a minute on average.
+By default each tenant has 5 nodes, 50 reserved cores and 1,000 open tasks, which take a minute on average.
 Four tenants in five have a long backlog, and borrow. The fifth gets tasks at random for half of its cores, so
 that each of its tasks takes a core back and then lends it again.
 """
 
 from collections import defaultdict, deque
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, cycle
 from random import Random
+from typing import NamedTuple
 
 from loadtest.stack.documents import document
 from sublet.adapters.cluster.simulated import SimulatedCluster
@@ -22,24 +23,55 @@ from sublet.simulation.engine import Engine
 
 TICK_S = 0.1
 """The events of one tick reach the services as one batch."""
-_NODES, _CORES, _OPEN_TASKS = 5, 50, 1000
-_LIGHT_EVERY, _LIGHT_TASKS, _TASK_S = 5, 25, 60
-_BACKLOG = (_LIGHT_EVERY * _OPEN_TASKS - _LIGHT_TASKS) // (_LIGHT_EVERY - 1) + 1
+_LIGHT_EVERY, _TASK_S = 5, 60
+_FLAVOR = "example.com/flavor"
 
 
-def _engine(tenants: list[str]) -> Engine:
-    worker = {"requests": {"cpu": 1}}
+class Layout(NamedTuple):
+    """What there is for each tenant, and how the tenants are organised."""
+
+    nodes: int = 5
+    cores: int = 50
+    open_tasks: int = 1000
+    flavors: int = 0
+    """Each tenant reserves its cores in one of the flavors, and its pool can run on all of them."""
+    department_sizes: tuple[int, ...] = ()
+    """How many children a department has, at each level from the teams upwards."""
+
+
+def _departments(teams: list[str], sizes: tuple[int, ...]) -> dict[str, str]:
+    """The parent of each tenant that has one. Teams are shuffled, so departments differ in their load."""
+    parents: dict[str, str] = {}
+    level = Random(0).sample(teams, len(teams))
+    for height, size in enumerate(sizes):
+        parents |= {name: f"department-{height}-{place // size}" for place, name in enumerate(level)}
+        level = list(dict.fromkeys(parents[name] for name in level))
+    return parents
+
+
+def _engine(teams: list[str], layout: Layout) -> Engine:
+    worker, flavors = {"requests": {"cpu": 1}}, [f"flavor-{number}" for number in range(layout.flavors)]
+    flavor_of = dict(zip(teams, cycle(flavors)))
+    parents = _departments(teams, layout.department_sizes)
+    reserved = {name: {f"cpu@{flavor_of[name]}" if flavors else "cpu": layout.cores} for name in teams}
     policy = {
-        "grids": [document("Grid", "main")],
-        "tenants": [document("Tenant", name, reserved={"cpu": _CORES}) for name in tenants],
+        "grids": [
+            document("Grid", "main", flavors=[{"name": f, "nodeSelector": {_FLAVOR: f}} for f in flavors])
+        ],
+        "tenants": [
+            document("Tenant", name, reserved=reserved.get(name, {}), parent=parents.get(name))
+            for name in dict.fromkeys([*teams, *parents.values()])
+        ],
         "pools": [
             document("Pool", name, "default", tenant=name, targetRef={"name": name}, worker=worker)
-            for name in tenants
+            for name in teams
         ],
     }
     cluster = SimulatedCluster(pod_start_s=2)
-    for number in range(_NODES * len(tenants)):
-        cluster.put_node(Node(f"node-{number}", thousandths({"cpu": _CORES // _NODES, "pods": 110})))
+    size = thousandths({"cpu": layout.cores // layout.nodes, "pods": 110})
+    for number in range(layout.nodes * len(teams)):
+        labels = {_FLAVOR: flavor_of[teams[number // layout.nodes]]} if flavors else {}
+        cluster.put_node(Node(f"node-{number}", size, labels=labels))
     return Engine(
         populate_cluster(cluster, Policy.model_validate(policy), 0, node_per_grid=False), cluster, 0
     )
@@ -48,9 +80,11 @@ def _engine(tenants: list[str]) -> Engine:
 class LargeGrid:
     """All tenants' applications, as one actor of the simulation engine."""
 
-    def __init__(self, tenants: int) -> None:
+    def __init__(self, tenants: int, layout: Layout) -> None:
         names = [f"tenant-{number}" for number in range(tenants)]
-        self.engine = _engine(names)
+        self.engine = _engine(names, layout)
+        self._light_tasks = layout.cores // 2
+        backlog = (_LIGHT_EVERY * layout.open_tasks - self._light_tasks) // (_LIGHT_EVERY - 1) + 1
         self._random = Random(0)
         self._numbers = count()
         self.events = 0
@@ -66,7 +100,7 @@ class LargeGrid:
         self._dirty: dict[str, None] = {}
         self.engine.listeners.append(self._on_event)
         for name in names:
-            for _ in range(_LIGHT_TASKS if name in self._light else _BACKLOG):
+            for _ in range(self._light_tasks if name in self._light else backlog):
                 self._submit(name)
 
     @property
@@ -83,7 +117,7 @@ class LargeGrid:
         while self._ends and self._ends[0][0] <= time:
             self._finish(*heappop(self._ends)[1:])
         while self._arrival <= time:
-            self._arrival += self._random.expovariate(len(self._light) * _LIGHT_TASKS / _TASK_S)
+            self._arrival += self._random.expovariate(len(self._light) * self._light_tasks / _TASK_S)
             self._submit(self._random.choice(list(self._light)))
 
     def dispatch(self, time: float) -> bool:

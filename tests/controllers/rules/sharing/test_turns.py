@@ -1,0 +1,87 @@
+"""Fairness over time: who has borrowed least of late, for their weight, has the next free room."""
+
+import pytest
+
+from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory
+from tests.scenario import Scenario, department, pool, tenant
+
+
+def borrower(name, **spec):
+    return tenant(name, pool(size=4), reserved=0, **spec)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+@pytest.mark.parametrize("weight", [100, 1, 0.01])
+def test_a_borrower_has_the_next_turn_after_one_that_has_borrowed_for_long(names, weight):
+    first, late = names
+    grid = Scenario(borrower(first), borrower(late, weight=weight), capacity=4)
+    grid.submit(first, 20, seconds=60).run(until=400).submit(late, seconds=60).run(until=500)
+    assert len(grid.starts(late)) == 1
+    assert not grid.served
+
+
+def turns(names, *, restart_at=None):
+    grid = Scenario(*map(borrower, names), capacity=4)
+    for number, name in enumerate(names, 1):
+        grid.submit(name, 30, seconds=100).run(until=number * 10)
+    if restart_at:
+        grid.run(until=restart_at).restart_scaler()
+    grid.run(until=2000)
+    assert not grid.served
+    return [grid.starts(name) for name in names]
+
+
+def test_equals_take_turns_and_renaming_them_changes_nothing():
+    starts = turns("abc")
+    assert min(map(len, starts)) >= 4
+    assert starts == turns("cba") == turns("bca")
+
+
+def test_a_restart_changes_no_turn():
+    assert turns("abc", restart_at=750) == turns("abc")
+
+
+def test_what_was_borrowed_before_a_restart_still_counts():
+    grid = Scenario(tenant("a", pool(idle_after=0)), tenant("b"), capacity=10)
+    grid.submit("a", 10, seconds=3600).run(until=3900).restart_scaler()
+    assert grid.submit("a", 10).submit("b", 10).run(until=3960).workers == {"a": 3, "b": 7}
+
+
+def test_turns_are_in_proportion_to_the_weights():
+    grid = Scenario(borrower("a"), borrower("b", weight=3), capacity=4)
+    grid.submit("a", 60, seconds=290).submit("b", 60, seconds=290).run(until=4 * 3600)
+    assert len(grid.starts("b")) / len(grid.starts("a")) == pytest.approx(3, abs=0.6)
+
+
+def test_departments_take_turns_however_many_teams_they_have():
+    teams = [borrower(name, parent="research") for name in "abc"]
+    grid = Scenario(department("research"), *teams, borrower("web"), capacity=4)
+    for name in ("a", "b", "c", "web"):
+        grid.submit(name, 30, seconds=290)
+    grid.run(until=2 * 3600)
+    starts = [len(grid.starts(name)) for name in "abc"]
+    assert min(starts) >= 3
+    assert len(grid.starts("web")) == pytest.approx(sum(starts), abs=2)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+@pytest.mark.parametrize("reserved", [0, 4])
+def test_a_small_pool_has_a_turn_beside_its_tenants_big_one(names, reserved):
+    big, small = names
+    grid = Scenario(tenant("team", pool(big, size=4), pool(small), reserved=reserved), capacity=4)
+    grid.submit(big, 20, seconds=60).run(until=100).submit(small, seconds=60).run(until=PERIOD_S + 100)
+    assert len(grid.starts(small)) == 1
+    assert not grid.served
+
+
+def test_no_timer_runs_while_nobody_waits():
+    grid = Scenario(borrower("a"), capacity=4).submit("a").run(until=1000)
+    assert grid.engine.controllers["scaler"].next_deadline() is None
+
+
+def test_the_average_halves_in_a_half_life_and_changes_only_with_the_period():
+    history = UseHistory({})
+    history.record("a", 1, 0)
+    history.record("a", 0, HALF_LIFE_S)
+    times = (HALF_LIFE_S, HALF_LIFE_S + PERIOD_S - 1, 2 * HALF_LIFE_S, 20 * HALF_LIFE_S)
+    assert [history.recent("a", time) for time in times] == [0.5, 0.5, 0.25, 0]
