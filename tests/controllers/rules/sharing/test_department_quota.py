@@ -119,9 +119,9 @@ def test_a_department_that_raises_its_reservation_takes_nothing_from_those_that_
 
 
 def test_a_wait_for_a_departments_reservation_becomes_overdue():
-    tenants = department("research", reserved=4), tenant("a", parent="research"), tenant("web")
-    grid = Scenario(*tenants, capacity=4).submit("web", 4).run(until=60)
-    grid.change_policy(*tenants, paused=True).submit("a", 2).run(until=600)
-    assert grid.events(Reservation, tenant="a")[-1].overdue_pool == "a"
-    grid.change_policy(*tenants, paused=False).run(until=1000)
-    assert grid.events(Reservation, tenant="a")[-1].overdue_pool is None
+    tenants = department("research", reserved=4), tenant("a", parent="research", grace=10)
+    grid = Scenario(*tenants, capacity=4)
+    grid.cluster.scheduling_failure = lambda pod: "no volume"
+    assert grid.submit("a", 2).run(until=200).events(Reservation, tenant="a")[-1].overdue_pool == "a"
+    grid.cluster.scheduling_failure = lambda pod: None
+    assert grid.run(until=1500).events(Reservation, tenant="a")[-1].overdue_pool is None

@@ -63,7 +63,7 @@ def test_a_reservation_of_any_flavor_leaves_another_tenant_the_flavor_that_it_na
 
 
 def test_a_reservation_over_cordoned_nodes_does_not_block_the_next_flavor():
-    grid = on_two_flavors(team("a", reserved=gpus(a100=2)), unschedulable=True)
+    grid = on_two_flavors(team("a", reserved=gpus(a100=2)), cordoned=True)
     assert grid.submit("a", 2).run(until=60).flavors_of("a") == {"t4": 2}
 
 

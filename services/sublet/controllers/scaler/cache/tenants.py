@@ -14,7 +14,7 @@ def build_tenants(grid: Grid, policy: Policy, axes: Sequence[str]) -> list[Tenan
     tenants = policy.tenants_of(grid)
     reserved = completed_reservations(policy, {each.name: each.spec.reserved for each in tenants})
     built: dict[str, TenantInfo] = {}
-    for each in sorted(tenants, key=lambda each: (len(policy.ancestors_of(each.name)), each.name)):
+    for each in [each for each in policy.top_down if each.name in reserved]:
         name, spec, parent = each.name, each.spec, built.get(each.spec.parent or "")
         inherited_s = parent.grace_s if parent else grid.spec.grace
         quota = TenantQuota(name, spec, thousandths(reserved[name]), axes, parent.quota if parent else None)

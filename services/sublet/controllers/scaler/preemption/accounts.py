@@ -8,8 +8,8 @@ from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.model import Booking, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState, by_due
+from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.quota.tenant import TenantQuota
-from sublet.controllers.scaler.scheduling.claimable import claimable
 
 ClaimKey = tuple[str, str | None]
 """The pool and the department that a notice names."""

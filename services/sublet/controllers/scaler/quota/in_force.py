@@ -38,8 +38,8 @@ class ReservationsInForce:
         policy, tenants = cache.policy, cache.policy.tenants_of(grid)
         completed = completed_reservations(policy, {each.name: each.spec.reserved for each in tenants})
         self._reserved = {each.name: thousandths(completed[each.name]) for each in tenants}
-        deepest_first = sorted(tenants, key=lambda each: -len(policy.ancestors_of(each.name)))
-        self._parents = {each.name: each.spec.parent for each in deepest_first}
+        self._parents = {t.name: t.spec.parent for t in reversed(policy.top_down) if t.name in self._reserved}
+        """Children come first."""
         self._own = self._own_parts(self._reserved)
         highest = self._own_parts(
             {name: own | cache.peaks.get(name, {}) for name, own in self._reserved.items()}

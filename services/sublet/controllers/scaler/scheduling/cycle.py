@@ -21,9 +21,9 @@ from sublet.controllers.scaler.preemption.cancellation import (
     cancel_unjustified,
     drop_broken_bookings,
 )
+from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.backfill import Backfill
-from sublet.controllers.scaler.scheduling.claimable import claimable
 from sublet.controllers.scaler.scheduling.lending import RoomLender
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp

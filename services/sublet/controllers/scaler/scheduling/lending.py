@@ -15,8 +15,8 @@ from sublet.controllers.framework.controller import earliest
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, NOW, SOMEDAY
+from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.preemption.victims import VictimSelector
-from sublet.controllers.scaler.scheduling.claimable import claimable
 from sublet.controllers.scaler.scheduling.move_trial import surplus_workers
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.sizes import fits

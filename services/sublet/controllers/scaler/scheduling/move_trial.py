@@ -13,9 +13,9 @@ from typing import NamedTuple
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.claims import TrialUsage
-from sublet.controllers.scaler.scheduling.claimable import claimable
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, plus, total
 

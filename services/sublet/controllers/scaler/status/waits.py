@@ -7,8 +7,8 @@ from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.preemption.claimable import in_order_of_claims
 from sublet.controllers.scaler.quota.claims import TrialUsage
-from sublet.controllers.scaler.scheduling.claimable import in_order_of_claims
 
 BINDING_S = 60
 """The promise allows this long, after the grace and `killAfter`, for a pod to be admitted and bound."""
