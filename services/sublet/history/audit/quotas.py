@@ -108,6 +108,10 @@ class AuditedQuotas:
         shared = self.path.get(other or "", ())
         return [level for level in self.path[tenant] if level == tenant or level not in shared]
 
+    def with_zeros(self, tenant: str, reserved: Amounts) -> dict[str, int]:
+        """A resource that only others reserve is theirs to take back, so the tenant has 0 of it."""
+        return dict.fromkeys(self.named[tenant], 0) | dict(reserved)
+
     def own_part(self, tenant: str, amounts: Amounts) -> dict[str, int]:
         """What is left of the amounts beyond the reservations of the tenant's children."""
         children = [self.reserved[each] for each in self.children[tenant]]

@@ -68,7 +68,7 @@ class RoomSearch:
         model = self._model
         return worker.pool.key in model.quotas.size and all(
             is_surely_borrowed(
-                model.size_of(worker), model.held(level, self._staying), model.reservations.in_force(level)
+                model.size_of(worker), model.held(level, self._staying), model.covered(level)
             )
             for level in model.quotas.levels_apart(worker.pool.tenant, self._pool.tenant)
         )

@@ -12,7 +12,7 @@ from functools import partial
 from sublet.api.events import Eviction, Notice
 from sublet.api.policy import key_of
 from sublet.api.units import format_duration, format_time
-from sublet.history.audit.borrowing import is_surely_borrowed, may_be_borrowed
+from sublet.history.audit.borrowing import Workers, is_surely_borrowed, may_be_borrowed
 from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.model import AuditModel, Measure, granted, present, staying
 from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
@@ -209,10 +209,6 @@ def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Meas
         for pool in pools
     ):
         return True
-    size = model.size_of(worker)
-    # A resource that only others reserve is theirs to take back.
-    if any(size[name] and name not in quotas.reserved[level] for name in named):
-        return True
     # Reservations shrink with the capacity. Events prove only the part of the capacity that is in use.
     proven = model.used(quotas.neighbours[level], present)
     booked = model.reservations.booked(level)
@@ -221,7 +217,27 @@ def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Meas
     for name, accepted in model.reservations.accepted(level).items():
         floor = accepted * min(proven[name], booked[name]) // max(booked[name], 1)
         reserved[name] = max(floor, in_force.get(name, 0))
-    return may_be_borrowed(size, model.held(level, held), reserved)
+    workers = model.held(level, held) + _claimed_below(model, level)
+    return may_be_borrowed(model.size_of(worker), workers, quotas.with_zeros(level, reserved))
+
+
+def _claimed_below(model: AuditModel, department: str) -> Workers:
+    """The wanted workers that a reservation below the department covers.
+
+    Room that passes from one of its teams to another stays in the department's usage meanwhile.
+    """
+    claimed: Workers = []
+    for pool in model.pools_of(*model.quotas.subtree[department]):
+        path = model.quotas.path[pool.tenant]
+        below = [(model.held(each, granted), model.covered(each)) for each in path[: path.index(department)]]
+        for size in model.sizes(pool):
+            count = 0
+            while (pool.may_want_more or count < pool.wanted - pool.granted) and not all(
+                is_surely_borrowed(size, [*held, (size, count + 1)], reserved) for held, reserved in below
+            ):
+                count += 1
+            claimed += [(size, count)] if count else []
+    return claimed
 
 
 def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | None:
@@ -238,7 +254,7 @@ def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | Non
         return None
     pools = model.pools_of(tenant)
     held = model.held(level, staying)
-    reserved = model.settled_in_force(level) or quotas.reserved[level]
+    reserved = quotas.with_zeros(level, model.settled_in_force(level) or quotas.reserved[level])
     # A pool's template may have changed since its newest pod, but never to less than the policy says.
     sizes = [
         quotas.size_of(pool.key, PodShape(requests, flavor))

@@ -61,7 +61,7 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
         return False
     if model.tasks.placed[spec.tenant] or not all(c.is_sized for c in model.pools_of(spec.tenant)):
         return False
-    in_force = model.reservations.in_force(spec.tenant)
+    in_force = model.covered(spec.tenant)
     held = model.held(spec.tenant, served)
     # Events do not say which flavors a template can run on, except for those on which it has run.
     flavors = {model.flavor_of_node[node] for node in pool.nodes} & set(model.quotas.flavors[pool.key])

@@ -112,11 +112,8 @@ class PromiseCheck:
     def _is_covered(self, level: str, pool: AuditedPool, flavor: str | None, held: Workers) -> bool:
         model = self._model
         size = model.size(pool, flavor)
-        reserved = model.reservations.in_force(level)
+        reserved = model.covered(level)
         if may_be_borrowed(size, [*held, (size, 1)], reserved):
-            return False
-        # What the level does not name may be another tenant's, and is then not promised to this one.
-        if any(size[name] and name not in reserved for name in model.quotas.named[level]):
             return False
         if level == pool.tenant:
             return True

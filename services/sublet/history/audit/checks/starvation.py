@@ -35,7 +35,7 @@ class StarvationCheck:
         self._since = {p: self._since.get(p, model.time) for p in waiting if is_unobstructed(model, p)}
         for level in {level for pool in self._since for level in model.quotas.path[pool.tenant]}:
             held = model.held(level, staying)
-            reserved = model.reservations.in_force(level)
+            reserved = model.covered(level)
             if any(may_be_borrowed(size, held, reserved) for size, _ in held):
                 self._borrowed_at[level] = time
         for pool, since in self._since.items():
