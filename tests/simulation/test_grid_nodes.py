@@ -35,7 +35,7 @@ def test_a_grid_with_no_capacity_counts_a_department_and_its_teams_once():
     ("grid", "tenant", "error"),
     [
         ({"capacity": {"cpu": 16, GPU: 6}, "flavors": FLAVORS}, "ads", f"State {A100}, {T4}, or describe"),
-        (None, "lab", "lab is a department, and only its teams run tasks. It has speech, vision."),
+        (None, "lab", "Tenant lab is a department, and has no pools. Name a team, such as vision."),
     ],
 )
 def test_what_cannot_be_simulated_is_refused_by_name(tmp_path, grid, tenant, error):

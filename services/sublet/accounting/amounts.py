@@ -1,7 +1,7 @@
 """Looks up what a policy reserves at any time, and names the amounts that are shown by flavor."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sublet.api.policy import Grid, Policy, Pool
 from sublet.api.policy.departments import completed_reservations
@@ -74,6 +74,11 @@ def flavors_for(pool: Pool, grid: Grid, nodes: Sequence[Node]) -> list[str | Non
     return [each for each in allowed if (each in suitable if suitable else each not in ruled_out)]
 
 
+def flavors_of(resource: str, names: Iterable[str]) -> list[str]:
+    """Return those of the names that are a flavor of this resource."""
+    return [name for name in names if name.startswith(f"{resource}@")]
+
+
 def covered(name: str, reserved: Mapping[str, float], held: Mapping[str, float]) -> float:
     """Return how much of `name` the tenant can hold without borrowing.
 
@@ -82,7 +87,7 @@ def covered(name: str, reserved: Mapping[str, float], held: Mapping[str, float])
     resource, flavor = split_flavor(name)
     if name in reserved or flavor is None or not held.get(name):
         return reserved.get(name, 0)
-    named = [each for each in reserved if each.startswith(f"{resource}@")]
+    named = flavors_of(resource, reserved)
     left = reserved.get(resource, 0) - sum(min(held.get(each, 0), reserved[each]) for each in named)
     unnamed = held[resource] - sum(held.get(each, 0) for each in named)
     return held[name] * min(1, max(0, left) / unnamed)

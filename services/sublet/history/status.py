@@ -101,12 +101,11 @@ class NoticeRow:
     department: str | None = None
     flavor: str | None = None
 
+    def victim(self) -> str:
+        return f"{self.tenant}/{self.pool}" + (f" on {self.flavor}" if self.flavor else "")
+
     def claim(self) -> str | None:
-        """Name the claimant, with the department for which it claims and the flavor of the room."""
-        details = [f"for {self.department}"] * bool(self.department) + [f"on {self.flavor}"] * bool(
-            self.flavor
-        )
-        return self.claimant and " ".join([self.claimant, *details])
+        return f"{self.claimant} for {self.department}" if self.department else self.claimant
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +169,7 @@ def tenant_row(view: InstallationView, tenant: str, now: float) -> TenantRow:
     reserved, in_force = (None if each is None else each.get("cpu", 0) for each in whole)
     held = borrowed = None
     if in_force is not None and not any(map(view.unsized_pools, subtree)):
-        held, borrowed = _held_and_borrowed(view, tenant, "cpu", now)
+        held, borrowed = _held_and_borrowed(view, tenant, now)["cpu"]
     reported = view.reservation(tenant)
     if view.policy.tenants and tenant not in view.policy.tenant_named:
         # The tenant has been deleted, so its last `reservation` event no longer applies.
@@ -185,8 +184,10 @@ def flavor_rows(view: InstallationView, tenant: str, now: float) -> Iterator[Fla
     """Yield a row for each resource and flavor that the tenant reserves or holds."""
     reserved = view.reserved(tenant, now) or {}
     in_force = view.in_force(tenant, now) or {}
-    for name in view.flavored_names(tenant):
-        amounts = reserved.get(name, 0), in_force.get(name, 0), *_held_and_borrowed(view, tenant, name, now)
+    names = view.flavored_names(tenant)
+    usage = _held_and_borrowed(view, tenant, now) if names else {}
+    for name in names:
+        amounts = reserved.get(name, 0), in_force.get(name, 0), *usage[name]
         if any(amounts):
             yield FlavorRow(tenant, view.tree.position(tenant), name, *amounts)
 
@@ -198,9 +199,9 @@ def window_rows(view: InstallationView, tenant: str, now: float) -> Iterator[Win
             yield WindowRow(tenant, *dates, window.reserved)
 
 
-def _held_and_borrowed(view: InstallationView, tenant: str, resource: str, now: float) -> tuple[float, float]:
-    account = lending_accounts(view, view.tree.subtree(tenant), resource, now)[tenant]
-    return account.used, round(account.borrowed, 3)
+def _held_and_borrowed(view: InstallationView, tenant: str, now: float) -> dict[str, tuple[float, float]]:
+    accounts = lending_accounts(view, view.tree.subtree(tenant), now, capacity={})
+    return {name: (each[tenant].used, round(each[tenant].borrowed, 3)) for name, each in accounts.items()}
 
 
 def pool_rows(view: InstallationView) -> Iterator[PoolRow]:

@@ -50,7 +50,7 @@ def _sections(status: InstallationStatus, zone: tzinfo) -> Iterator[tuple[list[s
     yield headings, [(f"{pool.tenant}/{pool.name}", *cells(pool)) for pool in status.pools]
 
     # A reclaim serves hundreds of notices at once, so notices that differ only by worker share a row.
-    notices = Counter((f"{n.tenant}/{n.pool}", n.claim(), n.reason, int(n.deadline)) for n in status.notices)
+    notices = Counter((n.victim(), n.claim(), n.reason, int(n.deadline)) for n in status.notices)
     rows = [
         (pool, workers, claimant or "-", reason, timestamp(due, zone), duration(due - int(status.time)))
         for (pool, claimant, reason, due), workers in notices.items()

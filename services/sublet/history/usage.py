@@ -95,22 +95,22 @@ class UsageCounter:
         while self._time < time:
             until = min(time, self._view.schedule.at(self._time)[1])
             for grid in self._policy.grids:
-                for resource in self._resources[grid.name]:
-                    for tenant, measure, amount in self._rates(grid, resource):
-                        self._spread((tenant, resource, measure), amount, self._time, until)
+                for tenant, resource, measure, amount in self._rates(grid):
+                    self._spread((tenant, resource, measure), amount, self._time, until)
             self._time = until
 
-    def _rates(self, grid: Grid, resource: str) -> Iterator[tuple[str, str, float]]:
-        """Yield (tenant, measure, amount) at the current time."""
+    def _rates(self, grid: Grid) -> Iterator[tuple[str, str, str, float]]:
+        """Yield (tenant, resource, measure, amount) at the current time."""
         view = self._view
-        capacity = self._capacity(grid, resource)
-        for name, account in lending_accounts(
-            view, self._tenants[grid.name], resource, self._time, capacity
+        capacity = {resource: self._capacity(grid, resource) for resource in self._resources[grid.name]}
+        for resource, accounts in lending_accounts(
+            view, self._tenants[grid.name], self._time, capacity
         ).items():
-            yield name, "reserved", (view.in_force(name, self._time) or {}).get(resource, 0)
-            yield name, "used", account.used
-            yield name, "borrowed", account.borrowed
-            yield name, "lent", account.lent
+            for name, account in accounts.items():
+                yield name, resource, "reserved", (view.in_force(name, self._time) or {}).get(resource, 0)
+                yield name, resource, "used", account.used
+                yield name, resource, "borrowed", account.borrowed
+                yield name, resource, "lent", account.lent
 
     def _capacity(self, grid: Grid, resource: str) -> float:
         """If no capacity is stated or reported, return 0, so that all borrowing counts as lent by someone."""

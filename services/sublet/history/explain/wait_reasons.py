@@ -35,8 +35,8 @@ class WaitReasons:
         tenants = self.view.policy.tenant_named
         if tenants and self.tenant not in tenants:
             yield f"There is no Tenant named {self.tenant}.{did_you_mean(closest(self.tenant, tenants))}"
-        elif self.view.tree.position(self.tenant).is_department:
-            yield f"{self.tenant} is a department, and only its teams run tasks."
+        elif refusal := self.view.policy.why_no_tasks(self.tenant):
+            yield refusal
         elif task.placement:
             yield from self._of_placed_task(task, task.placement)
         elif not self.pool:

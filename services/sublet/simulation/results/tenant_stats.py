@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from sublet.accounting.amounts import covered
+from sublet.accounting.amounts import covered, flavors_of
 from sublet.adapters.display.charts import Steps
 from sublet.api.events import Placement, TaskEnded, TaskFinished, TaskSubmitted
 from sublet.api.policy import Pool, Tenant
@@ -62,8 +62,10 @@ class TenantStats:
 
     def _note_borrowing(self, time: float) -> None:
         held = {name: self.held[name][-1][1] for name in self.flavored_names}
-        for name, amount in held.items():
-            _step_to(self.borrowed[name], time, max(0, amount - covered(name, self.reservation or {}, held)))
+        beyond = {name: max(0, held[name] - covered(name, self.reservation or {}, held)) for name in held}
+        for name, amount in beyond.items():
+            in_flavors = sum(beyond[each] for each in flavors_of(name, beyond))
+            _step_to(self.borrowed[name], time, max(amount, in_flavors))
 
     def assign_pool(self, task: OpenTask, pool: Pool | None) -> None:
         if task.pool is not None and self.demand.gangs.pop(task.event.task, None) is None:

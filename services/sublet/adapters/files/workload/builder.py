@@ -42,7 +42,7 @@ class WorkloadBuilder:
     """Collects and checks the tasks of one file."""
 
     def __init__(self, path: Path, policy: Policy, start: float | None, problems: Problems) -> None:
-        self._children_of = policy.children_of
+        self._policy = policy
         teams = (name for name in policy.pools_of if name not in policy.children_of)
         self.pools_of = {team: {pool.name for pool in policy.pools_of[team]} for team in teams}
         self.skipped = 0
@@ -84,9 +84,8 @@ class WorkloadBuilder:
 
     def _check_names(self, line: int, event: TaskSubmitted) -> None:
         tenant = event.tenant
-        if children := self._children_of.get(tenant):
-            hint = _choices("", [child.name for child in children])
-            raise ValueError(f"tenant: {tenant} is a department, and only its teams run tasks.{hint}")
+        if refusal := self._policy.why_no_tasks(tenant):
+            raise ValueError(f"tenant: {refusal}")
         if (pools := self.pools_of.get(tenant)) is None:
             hint = _choices(tenant, self.pools_of)
             raise ValueError(f"tenant: the policy has no Tenant named {quoted(tenant)}.{hint}")

@@ -56,7 +56,7 @@ def test_status_shows_a_tree_with_the_sums_of_each_subtree_and_amounts_by_flavor
     assert lines(shown)[3:7] == ["ads 6 6 1 0 0", "lab 10 10 9 0 1", "speech 2 2 9 7 0", "vision 4 4 0 0 1"]
     assert shown.stdout.splitlines()[5].startswith("  speech")
     assert {f"lab {T4} 2 2 3 1", f"speech {T4} 1 1 3 2", f"ads {A100} 0 0 1 1"} <= set(lines(shown))
-    assert "vision for lab on a100" in shown.stdout
+    assert any(line.startswith("ads/gpu on a100 1 vision for lab ") for line in lines(shown))
     assert [(each["parent"], each["isDepartment"]) for each in document["tenants"][1:3]] == [
         (None, True),
         ("lab", False),
@@ -89,6 +89,7 @@ def test_usage_counts_what_crosses_the_boundary_of_each_level(files):
     assert hours["vision", "cpu"] == (4, 0, 0, 3, 0)
     assert hours["lab", "cpu"] == (10, 9, 0.5, 0, 0)
     assert (hours["lab", T4], hours["ads", T4]) == ((2, 3, 0.5, 0, 1), (2, 0, 0, 1, 0))
+    assert (hours["lab", GPU][3:], hours["ads", GPU][3:]) == ((1, 1), (1, 1))
     assert hours["lab", A100] == hours["vision", A100] == (2, 0, 0, 1, 0)
     assert any(
         line.endswith(f"ads {A100} 0.00 1.00 0.00 0.00 1.00 0.00") for line in lines(sublet("usage", *flags))
