@@ -31,7 +31,7 @@ MEASURES: dict[str, Callable[[Figures], str]] = {
 }
 TENANT_HEADINGS = ("Tenant", "Tasks", "Lending", *MEASURES)
 FLAVOR_HEADINGS = ("Tenant", "Resource", "Lending", "Peak", "Reserved hours", "Used hours", "Borrowed hours")
-FLAVOR_NOTE = "An hour is one unit of the resource for one hour, such as a GPU-hour."
+FLAVOR_NOTE = "Hours are of one unit of the resource, as in GPU-hours, over the whole length of each run."
 DEPARTMENT_NOTE = (
     "A department's figures cover all its teams. A wait for room that only the department reserves counts "
     "for the department."
