@@ -135,7 +135,8 @@ class NodeSearch:
         self, candidates: Iterable[WorkerInfo], take: Take, idle: Sequence[WorkerInfo]
     ) -> tuple[_Choice | None, list[WorkerInfo]]:
         """Also return the candidates that come before the last victim."""
-        shared, ahead = self._shortfalls(None).items(), []
+        shared = self._shortfalls(None).items()
+        ahead: list[WorkerInfo] = []
         for worker in candidates:
             is_enough = all(scope in worker.scopes and fits(lack, worker.size) for scope, lack in shared)
             node = self._node_in_place_of(worker) if is_enough else None
