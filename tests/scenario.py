@@ -166,6 +166,11 @@ class Scenario:
 
         self.engine.listeners.append(listen)
 
+    def watch(self):
+        """Have the scaler keep the pools' summaries, until it is restarted."""
+        self.engine.controllers["scaler"].is_watched = True
+        return self
+
     def restart_scaler(self):
         self._saved.save()
         self.engine.controllers["scaler"] = RecountedScaler(self._saved.reopen(), Shard())
@@ -200,6 +205,10 @@ class Scenario:
 
     def nodes_of(self, pool):
         return Counter(pod.node for pod in self.pods(pool))
+
+    def summary(self, pool):
+        """What the actuator would put into the Pool's status."""
+        return self.engine.controllers["scaler"]._status.summaries.rows[self._pool_named(pool).key]
 
     def flavors_of(self, pool):
         return Counter(self.cluster.nodes[pod.node].labels.get(FLAVOR) for pod in self.pods(pool))

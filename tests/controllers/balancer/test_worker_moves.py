@@ -1,8 +1,10 @@
 """Sublet's own workers on a hot node: busy ones get notice, and their replacements go to the cool node."""
 
+import pytest
+
 from sublet.api.events import Eviction, NodeMetric, Notice, PodReading, ReplicaChange
-from tests.controllers.balancer.hot_nodes import grid_of, measure
-from tests.scenario import GRACE, pool, tenant
+from tests.controllers.balancer.hot_nodes import BALANCE, grid_of, measure
+from tests.scenario import GRACE, Scenario, flavors, node, pool, tenant
 
 
 def test_a_busy_worker_gets_the_grids_grace_and_its_task_runs_again_on_the_cool_node():
@@ -47,3 +49,16 @@ def test_new_workers_keep_off_a_hot_node():
     grid = measure(grid_of().submit("a", 3).run(until=10), until=60).submit("a").run(until=70)
     assert grid.nodes_of("a") == {"n1": 3, "n2": 1}
     assert grid.events(ReplicaChange)[-1].replicas == 4
+
+
+@pytest.mark.parametrize(
+    ("listed", "reserved", "moved"),
+    [([], 3, 1), (["new"], 3, 0), (["new", "old"], 3, 0), ([], {"cpu@new": 3}, 0)],
+    ids=["any flavor", "not listed", "liked less", "another quota"],
+)
+def test_a_worker_moves_to_another_flavor_only_if_that_is_as_good(listed, reserved, moved):
+    nodes = [node("n1", 4, flavor="new"), node("n2", 4, flavor="old")]
+    team = tenant("a", pool(flavors=listed), reserved=reserved)
+    grid = Scenario(team, nodes=nodes, flavors=flavors("new", "old"), balance=BALANCE)
+    measure(grid.submit("a", 3).run(until=10), until=400)
+    assert (len(grid.served), grid.nodes_of("a")["n2"]) == (moved, moved)

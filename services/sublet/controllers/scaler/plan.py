@@ -17,6 +17,7 @@ from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
 from sublet.controllers.scaler.scheduling.lending import RoomCollection, RoomLender
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
+from sublet.controllers.scaler.scheduling.other_flavors import Caps, evicting_needlessly, without_a_place
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
 from sublet.controllers.scaler.scheduling.scale_down import drain_surplus, scale_down
@@ -61,10 +62,10 @@ class GridPlanner:
         # 5. The workers that were to go when idle, and are idle, are removed.
         cycle.remove_finished()
         # 6. Claimants, gangs and pools below their share have seats or bookings, as far as nodes have room.
-        self._hand_out(cycle)
+        self._hand_out(cycle, now.time)
         # 7. Workers that cannot be evicted, and leave another no room, are moving to places of their own.
         if cycle.move_workers():
-            self._hand_out(cycle)
+            self._hand_out(cycle, now.time)
         # 8. No capacity is left unused that a waiting task or a minimum could use.
         cycle.backfill()
         # 9. A notice that now serves only another claimant names that claimant.
@@ -87,13 +88,26 @@ class GridPlanner:
         )
         return cycle
 
-    def _hand_out(self, cycle: SchedulingCycle) -> None:
+    def _hand_out(self, cycle: SchedulingCycle, time: float) -> None:
         # Each wanted worker inside a reservation has a seat or a booking, unless no eviction would help.
         cycle.reclaim_reservations()
+        # No claim evicts, or goes unmet, for want of room that the reservation has in another flavor.
+        if self.grid.flavors.names:
+            self._try_other_flavors(cycle, evicting_needlessly(self.grid.state, time), time, may_evict=False)
+            self._try_other_flavors(cycle, without_a_place(cycle.unplaced), time, may_evict=True)
         # Each admitted gang has seats or bookings for all its workers, or for none.
         cycle.place_gangs(self.gangs.place)
         # Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
         cycle.rebalance_shares()
+
+    def _try_other_flavors(self, cycle: SchedulingCycle, caps: Caps, time: float, *, may_evict: bool) -> None:
+        """The caps last only for a moment. The seats and claims that they bring about keep their flavors."""
+        if caps:
+            self.shares.cap(caps, time)
+            cycle.claim_other_flavors(caps, may_evict=may_evict)
+            self.shares.cap({}, time)
+            cycle.cancel_lapsed()
+            cycle.reclaim_reservations()
 
     def _begin(self, now: Now) -> SchedulingCycle:
         grid = self.grid

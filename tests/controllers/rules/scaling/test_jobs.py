@@ -1,5 +1,7 @@
 """Pools of Sublet's own queue, with all the services: Jobs, scaling to zero, elastic grids and anchors."""
 
+import pytest
+
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload, WorkloadTask
 from sublet.api.events import TaskSubmitted
@@ -7,7 +9,7 @@ from sublet.controllers.framework.messages.requests import CancelTasks
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from tests.faulty_engine import build_faulty_engine
-from tests.scenario import policy, pool, tenant
+from tests.scenario import FLAVOR, flavors, policy, pool, tenant
 
 GIB = 2**30
 SMALL = pool("small", size={"cpu": 1, "memory": GIB}, min_replicas=1)
@@ -129,3 +131,16 @@ def test_a_worker_that_fits_no_node_is_reported_in_an_elastic_grid_too():
     nodes = [{"name": "n", "min": 1, "max": 4, "allocatable": {"cpu": 2, "memory": "7Gi"}}]
     grid = Tiers(pools=[BIG], nodes=nodes, elastic=True).run(1)
     assert [warning.reason for warning in grid.engine.warnings] == ["TooLarge"]
+
+
+@pytest.mark.parametrize("elastic", [False, True])
+def test_jobs_run_only_on_the_flavors_of_their_pool(elastic):
+    groups = [
+        {"name": name, "min": 1, "max": 1, "allocatable": {"cpu": 10}, "labels": {FLAVOR: name}}
+        for name in ("new", "old")
+    ]
+    jobs = pool("jobs", target_ref=None, template_ref={"name": "jobs"}, flavors=["old"])
+    tasks = task("1"), task("2")
+    grid = Tiers(*tasks, pools=[jobs], nodes=groups, flavors=flavors("new", "old"), elastic=elastic).run(50)
+    assert len(grid.jobs()) == 2
+    assert {flavor for node, flavor in grid.said("worker-changed", "node", "flavor") if node} == {"old"}

@@ -1,6 +1,8 @@
 """The scaler's state of each grid, like kube-scheduler's cache of nodes and assumed pods.
 
 model       the tenants, pools, nodes and workers, and which module writes each of their parts
+whole_pool  a Pool as a whole: what it has and wants, whatever the flavors of its workers
+flavors     the flavor of each node, and the parts into which a Pool is split
 state       `GridState`, which keeps all counts and calendars consistent, and can undo what a plan tries
 grid        `GridCache`, which builds that state and syncs it with the reports of other controllers
 nodes       syncs the nodes, the nodes that suit each pool, and the grid's capacity
@@ -8,7 +10,6 @@ departures  advances departures on what the cluster reports: terminations, evict
 task_gaps   tells a short gap between two tasks from idleness
 topology    filters nodes by pod affinity, anti-affinity and topology spread
 dirty       the tenants that the next plan must visit
-scarcity    which nodes are filled last
 free_nodes  an index of the nodes that a search must visit
 scarcity    which nodes are filled last
 """

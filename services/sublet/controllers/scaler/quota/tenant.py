@@ -156,6 +156,13 @@ class TenantQuota:
         most = tuple(map(min, self.entitlement.reservation, self.entitlement.limit))
         return how_many(size, minus(most, usage.counted_against(group, self._terms.reserved)))
 
+    def has_room_by_name(self, size: Size, workers: int = 1) -> bool:
+        """Whether so many more such workers fit in the amounts that the reservation names."""
+        reserved, group = self._terms.reserved, self.group_of(size)
+        after = plus(self.usage.counted_against(group, reserved), times(size, workers)) if group else ()
+        axes = zip(size, after, reserved, strict=False)
+        return bool(group) and all(not need or most is None or used <= most for need, used, most in axes)
+
     def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
         return how_many(size, minus(self.entitlement.limit, usage.total))
 

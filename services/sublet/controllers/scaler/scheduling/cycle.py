@@ -5,7 +5,7 @@ have broken, and ends by cancelling the departures that it has made needless.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -110,6 +110,21 @@ class SchedulingCycle:
             self.unplaced = [pool for pool in self.unplaced if not self._claim(pool, anywhere=True)]
         if lacking:
             cancel_needless_notices(state, self._time)
+
+    def claim_other_flavors(self, capped: Collection[PoolInfo], *, may_evict: bool) -> None:
+        """Serve the claims that the other parts of these Pools have gained by the caps."""
+        self.unplaced = []
+        self._count_claims()
+        for pool in {other: None for part in capped for other in part.whole.parts if other not in capped}:
+            if may_evict:
+                self._claim(pool)
+                continue
+            scale_up = self._scale_up(pool, CapacityTier.GUARANTEED)
+            with self._relocator.keep_out(pool):
+                for _ in range(self._claimable[pool] - len(pool.claims)):
+                    if self._must_wait(pool) or not scale_up.seat():
+                        break
+                    self._state.budget.spend(pool.tenant.name)
 
     def place_gangs(self, serve: Callable[[VictimSelector, CapacityTier], None]) -> None:
         if self._state.gangs:

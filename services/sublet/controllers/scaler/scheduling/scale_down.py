@@ -58,7 +58,7 @@ def _borrowed_first(pool: PoolInfo) -> Sequence[PoolInfo]:
     """The Pool's parts in the order in which they shrink: borrowed flavors, and then those it likes least."""
     if not pool.whole.is_split:
         return pool.whole.parts
-    return sorted(pool.whole.parts[::-1], key=lambda part: not pool.tenant.quota.borrows(part.size))
+    return sorted(pool.whole.parts, key=lambda part: pool.tenant.quota.borrows(part.size))[::-1]
 
 
 def _retire_misplaced(pool: PoolInfo, victims: VictimSelector, finished: Sequence[WorkerInfo]) -> None:
@@ -71,8 +71,12 @@ def _retire_misplaced(pool: PoolInfo, victims: VictimSelector, finished: Sequenc
 
 def _sheddable(pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
     """The workers that may be stopped as surplus. The last is the first to go."""
-    workers = (worker for part in _borrowed_first(pool)[::-1] for worker in part.workers.all.values())
-    staying = [worker for worker in workers if worker.stage.is_running and not worker.allocation]
+    within_share, beyond_share = [], []
+    for part in _borrowed_first(pool)[::-1]:
+        workers = [w for w in part.workers.all.values() if w.stage.is_running and not w.allocation]
+        within_share += workers[: part.sizing.share]
+        beyond_share += workers[part.sizing.share :]
+    staying = within_share + beyond_share
     if not pool.demand.polled:
         return [worker for worker in staying if worker.busy]
     staying = [
@@ -89,9 +93,9 @@ def _remove_long_idle(state: GridState, pool: PoolInfo, victims: VictimSelector,
     surplus = whole.replicas - max(whole.needed, whole.min_replicas)
     for part in _borrowed_first(pool):
         # A borrowed worker whose time has yet to come is not passed over for a reserved one.
-        waiting = 0
+        waiting, kept = 0, part.sizing.share if whole.is_split else part.sizing.minimum
         for worker in part.workers.idle.values():
-            if surplus <= 0 or part.workers.staying - waiting <= part.sizing.minimum:
+            if surplus <= 0 or part.workers.staying - waiting <= kept:
                 break
             if not (worker.stage.is_running and victims.is_candidate(worker)):
                 continue

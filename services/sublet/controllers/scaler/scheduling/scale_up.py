@@ -50,7 +50,7 @@ class ScaleUp:
 
     def add(self) -> bool:
         """Seat or book one more worker. Return false if there is no capacity to be had."""
-        if self._seat() or self._book_from_idle():
+        if self.seat() or self._book_from_idle():
             return True
         if not self._reclaims:
             return self._tier is not CapacityTier.BACKFILL and self._book_from_busy()
@@ -112,12 +112,13 @@ class ScaleUp:
     def _bring_forward(self, booking: Booking) -> bool:
         checkpoint, is_soon = self._state.checkpoint(), booking.due <= self._soon
         self._state.unbook(booking)
-        if self._seat(was_booked=is_soon) or (not is_soon and self._book_from_idle()):
+        if self.seat(was_booked=is_soon) or (not is_soon and self._book_from_idle()):
             return True
         self._state.undo(checkpoint)
         return False
 
-    def _seat(self, *, was_booked: bool = False) -> bool:
+    def seat(self, *, was_booked: bool = False) -> bool:
+        """Seat one more worker in capacity that is free now."""
         if self._give_seat is None:
             return False
         node = self._search(NOW).without_victims()

@@ -1,6 +1,6 @@
 """Keeps each pool's `PoolSizing` current, and records how much each tenant borrows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sublet.controllers.framework.controller import earliest
 from sublet.controllers.scaler.cache.grid import GridCache
@@ -44,6 +44,7 @@ class ShareUpdater:
         self._history_moves = False
         """Whether any recent use will be another in a later period."""
         self._recorded: dict[TenantInfo, tuple[Size, Size]] = {}
+        self._caps: Mapping[PoolInfo, int] = {}
         self._short: set[WholePool] = set()
         """The pools that want more than their share."""
 
@@ -73,6 +74,12 @@ class ShareUpdater:
         if pool.sizing.awaited != workers:
             pool.sizing.awaited = workers
             self._state.stale_sizing[pool] = None
+
+    def cap(self, caps: Mapping[PoolInfo, int], time: float) -> None:
+        """Divide again, so that what these parts want beyond their caps goes to other flavors."""
+        self._state.stale_sizing.update(dict.fromkeys([*self._caps, *caps]))
+        self._caps = caps
+        self.update(time)
 
     def update(self, time: float) -> None:
         state, reservations = self._state, self.reservations
@@ -128,7 +135,7 @@ class ShareUpdater:
                 self._dedicated[part] = part.workers.dedicated
                 self._on_quota_change(tenant)
         recent = self._history.recent(pool.first.key, self._time) if len(self._pools[tenant]) > 1 else 0
-        old, new = self._requests.get(pool), requests_of(pool, workers, recent)
+        old, new = self._requests.get(pool), requests_of(pool, workers, recent, self._caps)
         (self._short.add if new[0].workers + pool.dedicated > pool.share else self._short.discard)(pool)
         if new == old:
             return

@@ -3,6 +3,7 @@
 A blocker is a cause that waiting will not mend, so an operator is also warned of it.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 from sublet.api.units import format_quantity, format_time
@@ -16,6 +17,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.scheduling.claimable import claimable
 from sublet.controllers.scaler.sizes import total
 from sublet.controllers.scaler.sizing_notes import is_capped, sizing_notes
 
@@ -153,8 +155,8 @@ class PoolExplainer:
         if replicas >= wanted:
             return "HasAllItWants", f"The pool has the workers that its tasks need.{sizing_notes(pool)}"
         if whole.claims:
-            delay = self._cause_of_delay(pool)
-            return "Reclaiming", f"Reserved room is being taken back for {whole.claims} more.{delay}"
+            notes = _what_is_claimed(pool) + self._cause_of_delay(pool)
+            return "Reclaiming", f"Reserved room is being taken back for {whole.claims} more.{notes}"
         if loans := whole.loans:
             return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
         if any(part.lends_room for part in whole.parts):
@@ -162,10 +164,13 @@ class PoolExplainer:
                 "AwaitingShare",
                 "Busy workers are in its worker's way, so the free room is lent meanwhile.",
             )
-        if pool.tenant.quota.is_at_limit(pool.size):
+        limits = [pool.tenant.quota.limit_in_the_way(part.size) for part in _usable_parts(pool)]
+        if all(limits) and (level := limits[0]):
+            if level is not pool.tenant.quota:
+                return "BorrowLimit", f"Another worker would pass the borrowLimit of department {level.name}."
             return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
         if replicas >= whole.share:
-            return "ShareReached", "The pool has its share, and no other room is free."
+            return "ShareReached", f"The pool has its share, and no other room is free.{_whose_share(pool)}"
         return "NoRoom", "The pool is below its share, but no node has room that it can get."
 
     def _cause_of_delay(self, pool: PoolInfo) -> str:
@@ -191,3 +196,27 @@ def _why_unplaced(pool: PoolInfo) -> tuple[str, str | None]:
         )
     is_held = any(len(part.nodes.open) < len(part.nodes.suitable) for part in parts)
     return "NodesHeld" if is_held else "NoVictims", None
+
+
+def _usable_parts(pool: PoolInfo) -> list[PoolInfo]:
+    return [part for part in pool.whole.parts if part.nodes.max_workers] or [pool]
+
+
+def _what_is_claimed(pool: PoolInfo) -> str:
+    """Sentences that name the flavors of a pool's claims, and the departments that make any of them."""
+    parts, notes = [part for part in pool.whole.parts if part.claims], ""
+    if flavors := " and ".join(part.flavor for part in parts if part.flavor):
+        notes += f" It is on {flavors} nodes."
+    if pool.tenant.parent is not None:
+        claimants = claimable(pool.tenant.pools)
+        levels = Counter(level for part in parts for level in claimants.get(part, [])[: len(part.claims)])
+        del levels[pool.tenant.quota]
+        notes += "".join(f" Department {level.name} claims it for {n}." for level, n in levels.items())
+    return notes
+
+
+def _whose_share(pool: PoolInfo) -> str:
+    """A sentence that names the departments whose reservations cover no further worker of the pool."""
+    sizes = [part.size for part in _usable_parts(pool)]
+    full = [level.name for level in pool.tenant.quota.path[1:] if all(map(level.would_borrow, sizes))]
+    return f" No reserved room is left for it in department {' or '.join(full)}." if full else ""
