@@ -4,7 +4,6 @@ Any module may read them, but each field has one writer, which its docstring nam
 comes from the policy and the pod templates. When those change, the whole state is built again.
 """
 
-from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -271,15 +270,6 @@ class PoolInfo:
         under a light load, no one worker is seen to be idle for long.
         """
         return self.drains_blindly or (self.demand.polled and not self.demand.holds)
-
-    def workers_for_tasks(self) -> int:
-        return self.whole.workers_for_tasks()
-
-    def wanted_workers(self) -> int:
-        return self.whole.wanted_workers()
-
-    def empty_seats(self, pods: Container[str]) -> list["WorkerInfo"]:
-        return self.whole.empty_seats(pods)
 
 
 @dataclass(eq=False, slots=True)

@@ -140,8 +140,8 @@ class Clearances:
         cache, shape = self._cache, self._cache.shapes.get(pool.key)
         is_refused = cache.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the ResourceQuota that the Job of an empty seat waits for.
-        competes = not kind_of(pool.spec).admits_gated_pods and pool.empty_seats(cache.worker_pods)
-        return bool(is_refused) and pool.wanted_workers() > pool.pod_limit.pods and not competes
+        competes = not kind_of(pool.spec).admits_gated_pods and pool.whole.empty_seats(cache.worker_pods)
+        return bool(is_refused) and pool.whole.wanted_workers() > pool.pod_limit.pods and not competes
 
     def _usable_pods(self, grid: GridCache, key: str, *, trial: bool) -> int:
         """For how many more workers of this pool others may lose their work."""
@@ -150,7 +150,7 @@ class Clearances:
             return 0
         pods = len(health.gated)
         if kind_of(pool.spec).admits_gated_pods:
-            pods -= len(pool.empty_seats(self._cache.worker_pods))
+            pods -= len(pool.whole.empty_seats(self._cache.worker_pods))
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
 
 

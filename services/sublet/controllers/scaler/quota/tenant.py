@@ -298,9 +298,6 @@ class TenantQuota:
     def exceeds_share(self, size: Size) -> bool:
         return exceeds(self.used, self._share, size)
 
-    def is_at_limit(self, size: Size) -> bool:
-        return self.limit_in_the_way(size) is not None
-
     def limit_in_the_way(self, size: Size) -> "TenantQuota | None":
         """The nearest level whose borrow limit one more worker of this size would pass."""
         return next((level for level in self.path if not level.room_below_limit(size, level.usage)), None)

@@ -157,21 +157,7 @@ class PoolExplainer:
         if whole.claims:
             notes = _what_is_claimed(pool) + self._cause_of_delay(pool)
             return "Reclaiming", f"Reserved room is being taken back for {whole.claims} more.{notes}"
-        if loans := whole.loans:
-            return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
-        if any(part.lends_room for part in whole.parts):
-            return (
-                "AwaitingShare",
-                "Busy workers are in its worker's way, so the free room is lent meanwhile.",
-            )
-        limits = [pool.tenant.quota.limit_in_the_way(part.size) for part in _usable_parts(pool)]
-        if all(limits) and (level := limits[0]):
-            if level is not pool.tenant.quota:
-                return "BorrowLimit", f"Another worker would pass the borrowLimit of department {level.name}."
-            return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
-        if replicas >= whole.share:
-            return "ShareReached", f"The pool has its share, and no other room is free.{_whose_share(pool)}"
-        return "NoRoom", "The pool is below its share, but no node has room that it can get."
+        return _why_not_borrowing(pool)
 
     def _cause_of_delay(self, pool: PoolInfo) -> str:
         """What makes a reclaim take longer than one grace."""
@@ -196,6 +182,25 @@ def _why_unplaced(pool: PoolInfo) -> tuple[str, str | None]:
         )
     is_held = any(len(part.nodes.open) < len(part.nodes.suitable) for part in parts)
     return "NodesHeld" if is_held else "NoVictims", None
+
+
+def _why_not_borrowing(pool: PoolInfo) -> tuple[str, str]:
+    whole = pool.whole
+    if loans := whole.loans:
+        return "AwaitingShare", f"Room for {loans} more comes as others' workers finish their tasks."
+    if any(part.lends_room for part in whole.parts):
+        return (
+            "AwaitingShare",
+            "Busy workers are in its worker's way, so the free room is lent meanwhile.",
+        )
+    limits = [pool.tenant.quota.limit_in_the_way(part.size) for part in _usable_parts(pool)]
+    if all(limits) and (level := limits[0]):
+        if level is not pool.tenant.quota:
+            return "BorrowLimit", f"Another worker would pass the borrowLimit of department {level.name}."
+        return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."
+    if whole.replicas >= whole.share:
+        return "ShareReached", f"The pool has its share, and no other room is free.{_whose_share(pool)}"
+    return "NoRoom", "The pool is below its share, but no node has room that it can get."
 
 
 def _usable_parts(pool: PoolInfo) -> list[PoolInfo]:
