@@ -17,7 +17,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
-from sublet.controllers.scaler.scheduling.claimable import claimable
+from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.sizes import total
 from sublet.controllers.scaler.sizing_notes import is_capped, sizing_notes
 
