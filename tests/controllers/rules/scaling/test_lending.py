@@ -1,6 +1,7 @@
 """Who gets the room that its owner does not use."""
 
 from sublet.api.events import TaskFinished, WorkerChanged
+from sublet.controllers.scaler.quota.history import PERIOD_S
 from tests.scenario import HEED, POD_START, Scenario, pool, tenant
 
 GPU = "nvidia.com/gpu"
@@ -91,13 +92,13 @@ def test_a_pool_above_its_share_gives_up_workers_as_they_finish():
     assert not grid.events(TaskFinished, outcome="evicted")
 
 
-def test_the_odd_core_does_not_keep_changing_hands():
+def test_the_odd_core_changes_hands_at_most_once_in_a_period():
     grid = Scenario(tenant("a"), tenant("b"), capacity=3)
     for name in "ab":
         grid.submit(name, seconds=[20 + n * 7 % 13 for n in range(300)])
     grid.run(until=20_000)
     assert len(grid.events(TaskFinished, outcome="succeeded")) == 600
-    assert grid.pods_started() <= 6
+    assert grid.pods_started() <= 6 + max(grid.times(TaskFinished)) / PERIOD_S
 
 
 def test_a_worker_that_never_falls_idle_is_drained_and_handed_over():

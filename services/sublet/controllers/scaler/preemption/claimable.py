@@ -1,8 +1,9 @@
 """Works out which of the workers that pools lack are claims, and on whose reservation."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.model import PoolInfo
@@ -25,25 +26,38 @@ def claimable(pools: Iterable[PoolInfo]) -> Claimants:
     lacking = [pool for pool in pools if pool.sizing.share > pool.workers.replicas]
     claimants: Claimants = {pool: [] for pool in lacking}
     trial = TrialUsage()
-    for level, alike in in_order_of_claims(lacking):
+    unclaimed = {pool: pool.sizing.share - pool.workers.replicas for pool in lacking}
+    for level, alike in in_order_of_claims(lacking, lambda pool, _: unclaimed[pool] > 0):
         for goal in _GOALS:
             for pool in alike:
-                wanted = min(goal(pool), pool.sizing.share) - pool.workers.replicas - len(claimants[pool])
-                claimants[pool] += [level] * trial.take(pool.tenant.quota, level, pool.size, wanted)
+                wanted = min(goal(pool) - pool.workers.replicas - len(claimants[pool]), unclaimed[pool])
+                if wanted > 0 and (count := trial.take(pool.tenant.quota, level, pool.size, wanted)):
+                    claimants[pool] += [level] * count
+                    unclaimed[pool] -= count
     return claimants
 
 
-def in_order_of_claims(pools: Iterable[PoolInfo]) -> list[tuple[TenantQuota, list[PoolInfo]]]:
-    """Each reservation with pools that have equal precedence in it: teams first, then departments upwards."""
-    covered: defaultdict[TenantQuota, list[PoolInfo]] = defaultdict(list)
-    for pool in sorted(pools, key=lambda pool: -pool.spec.priority):
-        for level in pool.tenant.quota.path:
-            if level.covers(pool.size):
-                covered[level].append(pool)
-    order = []
-    for level in sorted(covered, key=lambda level: (bool(level.children), -len(level.path))):
-        precedence = {pool: -level.precedence(pool.size) for pool in covered[level]}.__getitem__
-        order += [
-            (level, list(alike)) for _, alike in groupby(sorted(covered[level], key=precedence), precedence)
-        ]
-    return order
+def in_order_of_claims(
+    pools: Iterable[PoolInfo], asks: Callable[[PoolInfo, TenantQuota], bool]
+) -> Iterator[tuple[TenantQuota, list[PoolInfo]]]:
+    """Each reservation with pools that have equal precedence in it: teams first, then departments upwards.
+
+    A pool goes on to the next level only while it `asks` for more, so most never reach a department.
+    """
+    waiting: defaultdict[TenantQuota, list[PoolInfo]] = defaultdict(list)
+    for pool in pools:
+        waiting[pool.tenant.quota].append(pool)
+    levels = list(waiting)
+    while levels:
+        for level in levels:
+            asking = [pool for pool in waiting.pop(level) if asks(pool, level)]
+            ranked = [(level.precedence(pool.size), pool) for pool in asking]
+            if len(ranked) > 1:
+                ranked.sort(key=lambda each: (-each[0], -each[1].spec.priority))
+            for precedence, alike in groupby(ranked, itemgetter(0)):
+                if precedence:
+                    yield level, [pool for _, pool in alike]
+            if level.parent and (asking := [pool for pool in asking if asks(pool, level.parent)]):
+                waiting[level.parent] += asking
+        deepest = max([len(level.path) for level in waiting], default=0)
+        levels = [level for level in waiting if len(level.path) == deepest]

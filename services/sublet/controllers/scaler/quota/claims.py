@@ -21,9 +21,8 @@ class TrialUsage:
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
-        if workers <= 0:
+        if workers <= 0 or not (count := min(workers, level.room_for(size, self._of(level)))):
             return 0
-        count = min(workers, level.room_for(size, self._of(level)))
         for each in team.path[: team.path.index(level)]:
             count = min(count, each.room_below_limit(size, self._of(each)))
         self.add(team, size, count)

@@ -36,6 +36,7 @@ class TenantQuota:
         if parent:
             parent.children.append(self)
         self._axes = axes
+        self._groups: dict[Size, int] = {}
         nothing: Size = (0,) * len(axes)
         self._terms = Quota(
             reserved=tuple(map(reserved.get, axes)),
@@ -54,6 +55,7 @@ class TenantQuota:
         self._share = nothing
         self._recent = 0.0
         """The dominant share that the tenant has borrowed of late."""
+        self._limits_borrowing = bool(spec.borrow_limit)
         self.limits_lending = bool(spec.lend_limit)
         self.has_lend_limit: bool = self.limits_lending or bool(parent and parent.has_lend_limit)
         """Whether the tenant or any department above it limits its lending."""
@@ -80,6 +82,7 @@ class TenantQuota:
         """Replace the reservation with the part of it that is in force. Return whether that is a change."""
         before = self._terms
         self._terms = before._replace(reserved=tuple(map(reserved.get, self._axes)))
+        self._forget_answers()
         return self._terms != before
 
     def commit(self, committed: Size) -> bool:
@@ -100,6 +103,7 @@ class TenantQuota:
         """Return the changes in what lend limits withhold from the grid."""
         unlent = minus(entitlement.unlent, self.entitlement.unlent)
         self.entitlement = entitlement
+        self._forget_answers()
         if not self.children:
             share = reduce(plus, map(times, worker_sizes, entitlement.shares), self.committed)
             growth = minus(share, self._share)
@@ -110,9 +114,13 @@ class TenantQuota:
         withheld = self._count_unlent([(NOW, unlent)])
         return withheld + self.parent._count_taken(withheld) if self.parent else withheld
 
+    def _forget_answers(self) -> None:
+        self.usage.forget_answers()
+        self.usage_after_notices.forget_answers()
+
     def count_used(self, size: Size, sign: int) -> None:
         for level in self.path:
-            group = group_of(size, level._terms.reserved)
+            group = level.group_of(size)
             level.usage.add(group, size, sign)
             level.usage_after_notices.add(group, size, sign)
 
@@ -140,10 +148,12 @@ class TenantQuota:
     # What is reserved
 
     def covers(self, size: Size) -> bool:
-        return bool(group_of(size, self._terms.reserved))
+        return self.group_of(size) > 0
 
     def group_of(self, size: Size) -> int:
-        return group_of(size, self._terms.reserved)
+        if (group := self._groups.get(size)) is None:
+            group = self._groups[size] = group_of(size, self._terms.reserved)
+        return group
 
     def precedence(self, size: Size) -> int:
         """Workers that request more of the reserved resources come first in the reservation."""
@@ -151,19 +161,16 @@ class TenantQuota:
 
     def room_for(self, size: Size, usage: GroupedUsage) -> int:
         """How many more such workers the reservation covers, on top of this usage."""
-        if not (group := self.group_of(size)):
-            return 0
-        most = tuple(map(min, self.entitlement.reservation, self.entitlement.limit))
-        return how_many(size, minus(most, usage.counted_against(group, self._terms.reserved)))
-
-    def has_room_by_name(self, size: Size, workers: int = 1) -> bool:
-        """Whether so many more such workers fit in the amounts that the reservation names."""
-        reserved, group = self._terms.reserved, self.group_of(size)
-        after = plus(self.usage.counted_against(group, reserved), times(size, workers)) if group else ()
-        axes = zip(size, after, reserved, strict=False)
-        return bool(group) and all(not need or most is None or used <= most for need, used, most in axes)
+        if (room := usage.room.get(size)) is None:
+            most = tuple(map(min, self.entitlement.reservation, self.entitlement.limit))
+            group = self.group_of(size)
+            room = group and how_many(size, minus(most, usage.counted_against(group, self._terms.reserved)))
+            usage.room[size] = room
+        return room
 
     def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
+        if not self._limits_borrowing:
+            return UNLIMITED
         return how_many(size, minus(self.entitlement.limit, usage.total))
 
     def department_with_room(self, size: Size) -> "TenantQuota | None":
@@ -202,11 +209,13 @@ class TenantQuota:
         return exceeds(used, self.entitlement.reservation, size) or not self.covers(size)
 
     def borrows_with(self, size: Size, usage: GroupedUsage) -> bool:
-        reserved = self._terms.reserved
-        group = group_of(size, reserved)
-        return not group or exceeds(
-            usage.counted_against(group, reserved), self.entitlement.reservation, size
-        )
+        if (borrowed := usage.borrowed.get(size)) is None:
+            group = self.group_of(size)
+            counted = usage.counted_against(group, self._terms.reserved)
+            borrowed = usage.borrowed[size] = not group or exceeds(
+                counted, self.entitlement.reservation, size
+            )
+        return borrowed
 
     def borrows_without(self, size: Size, left_out: Iterable[Size]) -> bool:
         usage = self.usage.copy()
@@ -244,17 +253,6 @@ class TenantQuota:
             if not level.borrows_with(size, level.usage_after_notices):
                 return False
         return bool(levels) and (not above_share or exceeds(self.used_after_notices, self._share, size))
-
-    def borrows_all_noticed(self, sizes: Iterable[Size]) -> bool:
-        """A quick, sufficient test that noticed workers of these sizes are all borrowed, at every level."""
-        return all(level._is_full_without_noticed(size) for size in sizes for level in self.path)
-
-    def _is_full_without_noticed(self, size: Size) -> bool:
-        if not (group := self.group_of(size)):
-            return True
-        kept = self.usage_after_notices.counted_against(group, self._terms.reserved)
-        axes = zip(size, kept, self.entitlement.reservation, strict=False)
-        return any(need and left >= most for need, left, most in axes)
 
     def first_unborrowed(self, sizes: Iterable[Size]) -> int | None:
         """If workers of these sizes go one by one, the index of the first that is no longer borrowed."""

@@ -7,7 +7,6 @@ resources, so borrowing cores for plain workers never costs a tenant the GPUs th
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import lru_cache
 
 from sublet.controllers.scaler.sizes import Size, minus, plus, times
@@ -24,30 +23,42 @@ def group_of(size: Size, reserved: Reserved) -> int:
 
 def inside(size: Size, reserved: Sequence[int | None]) -> Size:
     """As much of `size` as a reservation covers. An unnamed resource is covered in the same proportion."""
-    part = _part_that_fits(size, reserved)
-    return tuple(
-        int(n * part) if most is None else min(n, most) for n, most in zip(size, reserved, strict=True)
-    )
+    axes = zip(size, reserved, _as_far_as_it_fits(size, tuple(reserved)), strict=True)
+    return tuple([scaled if most is None else min(n, most) for n, most, scaled in axes])
 
 
 def dominant_share(size: Size, capacity: Size) -> float:
     return max([amount / whole for amount, whole in zip(size, capacity, strict=False) if whole], default=0.0)
 
 
-def _part_that_fits(size: Size, reserved: Sequence[int | None]) -> Fraction | int:
-    axes = [(n, most) for n, most in zip(size, reserved, strict=True) if n and most is not None]
-    return min([Fraction(most, n) if most < n else 1 for n, most in axes], default=0)
+@lru_cache(maxsize=16384)
+def _as_far_as_it_fits(size: Size, reserved: Reserved) -> Size:
+    """`size`, scaled down until it fits in each resource that the reservation names."""
+    fitting, whole = 1, 1
+    named = [(n, most) for n, most in zip(size, reserved, strict=True) if n and most is not None]
+    for n, most in named:
+        if most * whole < fitting * n:
+            fitting, whole = most, n
+    return tuple([n * fitting // whole if named else 0 for n in size])
 
 
 @dataclass(slots=True)
 class GroupedUsage:
     total: Size
     groups: dict[int, Size] = field(default_factory=dict)
+    room: dict[Size, int] = field(default_factory=dict)
+    """The account's answers, by size of worker. They hold until this usage or the reservation changes."""
+    borrowed: dict[Size, bool] = field(default_factory=dict)
 
     def copy(self) -> "GroupedUsage":
         return GroupedUsage(self.total, self.groups.copy())
 
+    def forget_answers(self) -> None:
+        self.room.clear()
+        self.borrowed.clear()
+
     def add(self, group: int, size: Size, count: int) -> None:
+        self.forget_answers()
         change, before = minus if count < 0 else plus, self.total
         size = size if abs(count) == 1 else times(size, abs(count))
         self.total = change(before, size)
@@ -63,6 +74,5 @@ class GroupedUsage:
         counted = self.groups.get(group) or times(self.total, 0)
         for other, used in self.groups.items():
             if other & ~group:
-                part = _part_that_fits(used, reserved)
-                counted = plus(counted, used if part == 1 else tuple([int(n * part) for n in used]))
+                counted = plus(counted, _as_far_as_it_fits(used, reserved))
         return counted

@@ -9,6 +9,7 @@ from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
 from sublet.controllers.scaler.preemption.claimable import in_order_of_claims
 from sublet.controllers.scaler.quota.claims import TrialUsage
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 
 BINDING_S = 60
 """The promise allows this long, after the grace and `killAfter`, for a pod to be admitted and bound."""
@@ -29,7 +30,7 @@ def missing_workers(
         running = {part: part.workers.replicas for part in whole.parts}
         failed = monitor.health_of(pool.key).failed
         for part in whole.parts:
-            for key in {**part.workers.unbound, **failed}:
+            for key in {**part.workers.unbound, **failed} if part.workers.all else ():
                 if (worker := part.workers.all.get(key)) and worker.stage.is_replica:
                     trial.add(quota, worker.size, -1)
                     running[part] -= 1
@@ -42,12 +43,15 @@ def missing_workers(
         lacking[whole] = wanted
         for part in [part for part in whole.parts if part.nodes.max_workers] or whole.parts:
             below_share[part] = part.sizing.share + gangs.get(part, 0) - running[part]
-    for level, alike in in_order_of_claims(below_share):
+
+    def wanted_of(part: PoolInfo, level: TenantQuota) -> int:
+        wanted = lacking[part.whole] - counts[part.whole]
+        return min(wanted, below_share[part]) if level.children else wanted
+
+    for level, alike in in_order_of_claims(below_share, lambda part, level: wanted_of(part, level) > 0):
         # A pool that has its share has given way to its tenant's other pools, so it comes last.
         for part in sorted(alike, key=lambda part: part.workers.replicas >= part.sizing.share):
-            wanted = lacking[part.whole] - counts[part.whole]
-            wanted = min(wanted, below_share[part]) if level.children else wanted
-            covered = trial.take(part.tenant.quota, level, part.size, wanted)
+            covered = trial.take(part.tenant.quota, level, part.size, wanted_of(part, level))
             counts[part.whole] += covered
             below_share[part] -= covered
     return counts
