@@ -1,8 +1,6 @@
 """Workers that can run elsewhere fill scarce nodes last."""
 
-from tests.scenario import POD_START, Scenario, node, pool, tenant
-
-GPU = "nvidia.com/gpu"
+from tests.scenario import GPU, POD_START, Scenario, node, pool, tenant
 
 
 def nodes(plain=32):
@@ -53,3 +51,11 @@ def test_a_pools_own_order_of_flavors_comes_before_scarcity():
     flavors = [{"name": name, "nodeSelector": {"kind": name}} for name in "ba"]
     grid = Scenario(tenant("b", pool(flavors=["a", "b"])), nodes=labelled, flavors=flavors)
     assert grid.submit("b", 3).run(until=100).nodes_of("b") == {"gpu": 2, "plain": 1}
+
+
+def test_filling_scarce_nodes_does_not_take_a_search_for_each_worker():
+    kinds = {"plain": 16, "gpu": {"cpu": 16, GPU: 2}}
+    grid = Scenario(tenant("b"), nodes=[node(f"{k}{n}", size) for k, size in kinds.items() for n in range(4)])
+    assert grid.submit("b", 128).run(until=100).workers == {"b": 128}
+    [planner] = grid.engine.controllers["scaler"].planners
+    assert planner.grid.state.nodes_searched <= 2 * 8

@@ -77,7 +77,7 @@ class NodeSearch:
         return choice.node if choice else None
 
     def fitting_node(self) -> NodeInfo | None:
-        """The fullest of the lowest-ranked nodes that fit, so that empty ones stay whole. Hot ones are last."""
+        """The fullest node of the lowest rank that fits, so that empty ones stay whole. Hot ones are last."""
         pool, last = self._pool, self._pool.last_node
         for node, _ in pool.move_targets:
             if self._nodes.get(node.name) is node and not self._shortfall(node):
