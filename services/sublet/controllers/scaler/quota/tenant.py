@@ -168,6 +168,13 @@ class TenantQuota:
             usage.room[size] = room
         return room
 
+    def has_room_by_name(self, size: Size, workers: int = 1) -> bool:
+        """Whether so many more such workers fit in the amounts that the reservation names."""
+        reserved, group = self._terms.reserved, self.group_of(size)
+        after = plus(self.usage.counted_against(group, reserved), times(size, workers)) if group else ()
+        axes = zip(size, after, reserved, strict=False)
+        return bool(group) and all(not need or most is None or used <= most for need, used, most in axes)
+
     def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
         if not self._limits_borrowing:
             return UNLIMITED
