@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from random import Random
 
+from loadtest.sharing.draws import placed_task
 from sublet.adapters.files.cluster import ClusterFile
-from sublet.adapters.files.workload import Workload, WorkloadTask
+from sublet.adapters.files.workload import Workload
 from sublet.api.events import (
     Eviction,
     HoldChanged,
-    Placement,
     TaskEnded,
     TaskFinished,
     TaskPlaced,
@@ -41,7 +41,9 @@ def placed_world(seed):
     ]
     groups.append({**groups[0], "name": "db", "min": 1, "max": 1, "labels": {TOKEN: "db"}})
     placed = [
-        _task(random, pool, n) for pool in world.policy.pools for n in range(random.choice([0, 1, 2, 4]))
+        placed_task(random, pool, n)
+        for pool in world.policy.pools
+        for n in range(random.choice([0, 1, 2, 4]))
     ]
     return replace(
         world,
@@ -58,27 +60,6 @@ def _patient(policy):
         for t in policy.tenants
     ]
     return Policy(grids=policy.grids, tenants=tenants, pools=policy.pools)
-
-
-def _task(random, pool, number):
-    exclusive = random.random() < 0.5
-    token = "db" if random.random() < 0.1 else None
-    placement = Placement(
-        exclusive=exclusive,
-        count=1 if token else random.choice([1, 1, 2] if exclusive else [2, 2, 3, 4]),
-        topology=random.choice(["Arbitrary", "SingleHost", "DifferentHosts", "SameZone"]),
-        select=random.choice([None, None, None, "node.labels.group == 'x'"]) if not token else None,
-        drain_timeout=random.choice([None, None, 0, 100]) if exclusive else None,
-    )
-    event = TaskSubmitted(
-        task=f"{pool.name}-placed-{number}",
-        tenant=pool.spec.tenant,
-        pool=pool.name,
-        priority=random.choice([0, 0, 5]),
-        token=token,
-        placement=placement,
-    )
-    return WorkloadTask(random.randint(0, 1500), random.randint(1, 600), None, event)
 
 
 def alone(world, key):

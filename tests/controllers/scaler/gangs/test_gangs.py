@@ -4,7 +4,7 @@ from sublet.api.events import Eviction, ReplicaChange, TaskPlaced, WorkerChanged
 from sublet.controllers.framework.constraints import ZONE
 from sublet.controllers.scaler.gangs.admission import OVERDUE_AFTER_S
 from sublet.controllers.scaler.gangs.pending import FIRST_TIMEOUT_S
-from tests.scenario import GRACE, HEED, POD_START, Scenario, hosts, node, pool, tenant
+from tests.scenario import GRACE, HEED, POD_START, Scenario, gpus, hosts, node, pool, tenant
 
 
 def test_a_token_works_both_ways_on_nodes():
@@ -78,6 +78,11 @@ def test_a_zone_is_not_left():
     ]
     grid = Scenario(tenant("a"), nodes=nodes).place("a", count=3, topology="SameZone").run(until=10)
     assert {name[0] for name in grid.placed("a:1")[0]} == {"y"}
+
+
+def test_a_gang_takes_plain_nodes_first():
+    grid = Scenario(tenant("a"), nodes=[node("gpu", {"cpu": 8} | gpus(2)), node("plain", 32)])
+    assert grid.place("a", count=4).run(until=100).nodes_of("a") == {"plain": 4}
 
 
 def test_a_reserved_gang_evicts_borrowers_and_waits_no_longer_than_its_grace():

@@ -85,12 +85,12 @@ def test_a_hold_waits_for_other_pods_but_not_for_a_daemon_set():
     assert grid.placed("a:1") == [["n1"]]
 
 
-def test_holds_go_by_priority_and_then_age():
+def test_priority_orders_a_tenants_own_holds_and_passes_no_other_tenants():
     grid = Scenario(tenant("a"), tenant("b"), nodes=hosts(1, size=4)).submit("a", seconds=100).run(until=10)
     grid.place("a", seconds=10, exclusive=True).run(until=20)
     grid.place("b", seconds=10, exclusive=True).run(until=30)
     grid.place("b", seconds=10, exclusive=True, priority=5).run(until=500)
-    assert [event.task for event in grid.events(TaskPlaced)] == ["b:2", "a:2", "b:1"]
+    assert [event.task for event in grid.events(TaskPlaced)] == ["a:2", "b:2", "b:1"]
 
 
 def test_a_large_hold_is_not_passed_by_a_stream_of_small_ones():

@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.api.events import HoldChanged
-from tests.scenario import Scenario, hosts, node, pool, tenant
+from tests.scenario import GRACE, POD_START, Scenario, hosts, node, pool, tenant
 
 DAY = 86_400
 
@@ -41,3 +41,12 @@ def test_a_minimum_that_makes_way_for_its_own_hold_does_not_lose_its_node_to_an_
     grid.place("a", exclusive=True).run(until=70).place("b", seconds=50, exclusive=True).run(until=DAY / 2)
     assert (grid.holds("a:1"), grid.placed("b:1")) == ([], [["n1"]])
     assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 1}, 3)
+
+
+def test_a_reserved_gang_has_a_minimum_moved_and_borrowers_evicted_within_its_grace():
+    keeper = tenant("b", pool(min_replicas=1), reserved=1)
+    grid = Scenario(tenant("a", reserved=4), keeper, tenant("z"), nodes=hosts(1, size=4)).run(until=10)
+    grid.submit("z", 3).run(until=50).cluster.put_node(node("small", 1))
+    grid.place("a", count=4, topology="SingleHost").run(until=DAY / 2)
+    assert grid.starts("a") == [50 + GRACE + POD_START]
+    assert (grid.nodes_of("b"), len(grid.evictions), grid.pods_started()) == ({"small": 1}, 3, 9)

@@ -2,8 +2,39 @@
 
 import pytest
 
+from sublet.api.events import TaskPlaced
 from sublet.controllers.scaler.gangs.admission import OVERDUE_AFTER_S
-from tests.scenario import KILL_AFTER, POD_START, Scenario, hosts, tenant
+from tests.scenario import KILL_AFTER, POD_START, Scenario, department, hosts, tenant
+
+
+def tenants_in_turn(grid):
+    return "".join(event.tenant for event in grid.events(TaskPlaced))
+
+
+@pytest.mark.parametrize(("first", "second"), ["ab", "ba"])
+def test_a_gang_does_not_wait_behind_the_whole_queue_of_an_equal(first, second):
+    grid = Scenario(tenant("a", reserved=4), tenant("b", reserved=4), capacity=8)
+    for _ in range(20):
+        grid.place(first, seconds=100, count=6)
+    grid.run(until=50).place(second, seconds=100, count=6).run(until=50 + OVERDUE_AFTER_S)
+    assert len(grid.starts(second)) == 1
+
+
+@pytest.mark.parametrize(("weights", "turns"), [((1, 1), (6, 6)), ((2, 1), (8, 4)), ((1, 2), (4, 8))])
+def test_gangs_take_turns_by_weight_whatever_their_priority(weights, turns):
+    grid = Scenario(tenant("a", weight=weights[0]), tenant("b", weight=weights[1]), capacity=4)
+    for _ in range(12):
+        grid.place("a", seconds=900, count=3, priority=9).place("b", seconds=900, count=3)
+    order = tenants_in_turn(grid.run(until=12 * 900))
+    assert (order.count("a"), order.count("b")) == turns
+
+
+def test_departments_take_turns_however_many_teams_they_have():
+    teams = [tenant(name, parent="big") for name in "abc"]
+    grid = Scenario(department("big"), *teams, tenant("z"), capacity=4)
+    for name in "abcz" * 6:
+        grid.place(name, seconds=900, count=3)
+    assert sorted(tenants_in_turn(grid.run(until=12 * 900))) == sorted("aabbcczzzzzz")
 
 
 @pytest.mark.parametrize("placement", [{"count": 4}, {"count": 2, "exclusive": True}])

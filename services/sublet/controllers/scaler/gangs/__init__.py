@@ -5,6 +5,7 @@ Either is first admitted by quota, then collects its capacity, and gets seats on
 
 scheduler    the steps of each plan; start here
 admission    goes through the queue, and admits each gang or says why it waits (with `quota/gangs.py`)
+flavors      chooses the one flavor that a gang takes
 assignments  chooses a hold's nodes, and keeps them apart from those of the gangs before it
 reservation  books capacity for all of a gang's workers, or for none
 displacement finds other places for the reserved workers that a gang or a hold would displace

@@ -12,14 +12,16 @@ from sublet.api.events import Placement
 from sublet.controllers.framework.messages.gangs import GangDelay
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.framework.resources import UNLIMITED
-from sublet.controllers.framework.work_budget import WorkBudget
-from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
+from sublet.controllers.scaler.gangs.flavors import FlavorChooser
 from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
 from sublet.controllers.scaler.gangs.pending import GangQueue, LackOfNodes, Nodes, PendingGang
 from sublet.controllers.scaler.quota.gangs import GangQuota, GangVerdict
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, plus, times
 
 OVERDUE_AFTER_S = 600
@@ -60,29 +62,36 @@ class GangAdmission:
     feasibility: FeasibilityCache
     quota: GangQuota
     assignments: NodeAssignments
-    budget: WorkBudget
+    state: GridState
     time: float
 
     def __post_init__(self) -> None:
         self._blocked_signatures: set[str] = set()
-        self._have_nodes: set[str] = set()
-        """The signatures for which enough nodes were found."""
+        self._have_nodes: set[tuple[str, str]] = set()
+        """The shapes for which enough nodes were found."""
+        self._flavors = FlavorChooser(
+            self.state, self.store, self.feasibility, self._judge_variant, self.time
+        )
+        self._collecting: Counter[TenantInfo] = Counter()
+        """By tenant, how many of the gangs that the last plan admitted are still to be tried."""
         self._lacking_nodes: Counter[str] = Counter()
         """By tenant, how many of its gangs so far lack nodes."""
         self.awaited: Counter[PoolInfo] = Counter()
         """By pool, the number of workers of its admitted gangs."""
         self.reserved: set[PendingGang] = set()
+        """The gangs inside their team's or a department's reservation."""
         self.locked_out: dict[PendingGang, Nodes] = {}
-        """The gangs inside their reservation for which holds leave too few nodes, with the feasible ones."""
+        """The reserved gangs for which holds leave too few nodes, with the feasible ones."""
         self.backing_off: list[PendingGang] = []
         self.delays: dict[str, GangDelay] = {}
         self.retry_at: list[float] = []
 
     def run(self, queue: GangQueue) -> None:
-        """Take each tenant's gangs in order. Among tenants, reserved gangs go first, then overdue ones."""
+        """Take each tenant's gangs in order. `_rank` says which tenant is next."""
         # A hold that is evicting goes first in its tenant's queue. If a task that it evicts could overtake
         # it, the two would take the node from each other for ever.
         evicting = dict.fromkeys(filter(self._is_evicting, queue.admitted))
+        self._collecting.update(gang.pool.tenant for gang in queue.admitted)
         heads = []
         for tenant, gangs in queue.by_tenant.items():
             first = [hold for hold in evicting if hold.pool.tenant is tenant]
@@ -90,13 +99,14 @@ class GangAdmission:
         heapq.heapify(heads)
         while heads:
             _, gang, rest = heapq.heappop(heads)
+            self._collecting[gang.pool.tenant] -= gang.admitted
             if (reason := self._admit(gang)) is None:
                 self.awaited[gang.pool] += gang.workers
                 if not gang.admitted:
                     self._charge(gang, gang.workers)
             else:
                 self.delays[gang.key] = _DELAYS[reason]
-                self.retry_at.append(self._overdue_at(gang))
+                self.retry_at += gang.spec.since + OVERDUE_AFTER_S, self._overdue_at(gang)
             if gang.unschedulable if reason is None else reason != "Yielded":
                 self._blocked_signatures.add(gang.signature)
             # A gang that waits for quota blocks its tenant's later ones, so that they cannot starve it.
@@ -105,6 +115,8 @@ class GangAdmission:
 
     def _admit(self, gang: PendingGang) -> str | None:
         """Admit the gang, or return the reason why it waits."""
+        if gang.variants:
+            self._flavors.choose(gang)
         if reason := self._precheck(gang):
             return reason
         size, count = self._minimum(gang)
@@ -131,13 +143,14 @@ class GangAdmission:
         if self._locked_nodes(gang) is None and (lack := self._lack_of_nodes(gang)):
             return lack
         limit = pool.spec.max_replicas
-        if limit is not None and pool.workers.dedicated + self.awaited[pool] + gang.workers > limit:
+        awaited = sum(self.awaited[part] for part in pool.whole.parts)
+        if limit is not None and pool.whole.dedicated + awaited + gang.workers > limit:
             return "MaxReplicas"
         return None
 
     def _lack_of_nodes(self, gang: PendingGang) -> str | None:
-        if gang.signature in self._have_nodes or gang.domains(self._feasible(gang)):
-            self._have_nodes.add(gang.signature)
+        if gang.shape in self._have_nodes or gang.domains(self._feasible(gang)):
+            self._have_nodes.add(gang.shape)
             gang.lack = None
             return None
         select, tenant = gang.spec.placement.select, gang.pool.tenant.name
@@ -169,14 +182,14 @@ class GangAdmission:
 
     def _charge(self, gang: PendingGang, units: int) -> None:
         nodes = len(gang.pool.nodes.suitable)
-        self.budget.spend(gang.pool.tenant.name, max(1, units) + nodes // _NODES_PER_UNIT)
+        self.state.budget.spend(gang.pool.tenant.name, max(1, units) + nodes // _NODES_PER_UNIT)
 
     def _assign_gang(self, gang: PendingGang, verdict: GangVerdict) -> str | None:
         feasible = self._feasible(gang)
         self._commit(gang, verdict, times(gang.pool.size, gang.workers))
         if self.assignments.add_gang(gang, feasible):
             return None
-        if verdict is GangVerdict.RESERVED:
+        if verdict.is_reserved:
             self.locked_out[gang] = feasible
         return "NodesHeld"
 
@@ -206,9 +219,10 @@ class GangAdmission:
                 assignments.add_hold(hold, nodes)
                 return None
         is_reserved = on_smallest_nodes is GangVerdict.RESERVED
-        if is_reserved and (timeout := hold.spec.placement.drain_timeout) is not None:
+        if on_smallest_nodes.is_reserved and (timeout := hold.spec.placement.drain_timeout) is not None:
             self.retry_at.append(due := hold.spec.since + timeout)
             if due <= self.time:
+                hold.stand_in.reserved_by = self._reserved_by(hold)
                 self.locked_out[hold] = feasible
         # Later holds must leave these nodes to this one, unless it could never take them anyway.
         if reason == "NodesHeld" and (is_reserved or not assignments.always_crowds_out(hold, feasible)):
@@ -219,22 +233,46 @@ class GangAdmission:
         overdue = self._overdue_at(gang) <= self.time
         return self.quota.judge(gang.pool.tenant.quota, size, count, overdue, gang.admitted)
 
+    def _judge_variant(self, gang: PendingGang, variant: PendingGang) -> GangVerdict:
+        return self._judge(gang, *self._minimum(variant))
+
+    def _reserved_by(self, gang: PendingGang) -> TenantQuota | None:
+        return self.quota.reserved_by(gang.pool.tenant.quota, times(*self._minimum(gang)))
+
     def _commit(self, gang: PendingGang, verdict: GangVerdict, whole: Size) -> None:
-        self.quota.commit(gang.pool.tenant.quota, whole)
-        gang.beyond_share = verdict is GangVerdict.OVERDUE and (gang.beyond_share or not gang.admitted)
-        if verdict is GangVerdict.RESERVED:
+        team = gang.pool.tenant.quota
+        gang.stand_in.reserved_by = self.quota.reserved_by(team, whole) if verdict.is_reserved else None
+        if verdict.is_reserved:
             self.reserved.add(gang)
+        self.quota.commit(team, whole)
+        gang.beyond_share = verdict is GangVerdict.OVERDUE and (gang.beyond_share or not gang.admitted)
 
     def _head(self, gangs: Iterator[PendingGang]) -> list[_QueueHead]:
         """Take the next gang that is worth trying from a tenant's queue, if there is one."""
         for gang in gangs:
             if gang.signature in self._blocked_signatures or self._still_lacks_nodes(gang):
                 continue
-            if gang.admitted or self.budget.allows(gang.pool.tenant.name):
-                reserved = self.quota.is_reserved(gang.pool.tenant.quota, *self._minimum(gang))
-                rank = (not reserved, not self._is_evicting(gang), self._overdue_at(gang) > self.time)
-                return [((*rank, *gang.order), gang, gangs)]
+            if gang.admitted or self.state.budget.allows(gang.pool.tenant.name):
+                return [(self._rank(gang), gang, gangs)]
         return []
+
+    def _rank(self, gang: PendingGang) -> tuple[object, ...]:
+        """The order between tenants. Priorities do not count, or a tenant could raise its own to go first.
+
+        A tenant that is collecting capacity keeps its turn, since what it collects counts as borrowed.
+        """
+        tenant = gang.pool.tenant
+        levels = {self._reserved_by(each) for each in gang.variants or [gang] if self._feasible(each)}
+        return (
+            tenant.quota not in levels,
+            not any(levels),
+            not self._is_evicting(gang),
+            gang.spec.since + OVERDUE_AFTER_S > self.time,
+            not self._collecting[tenant],
+            tenant.quota.turn(self.state.capacity.size),
+            -tenant.quota.weight,
+            *gang.order[1:],
+        )
 
     def _is_evicting(self, gang: PendingGang) -> bool:
         allocation = self.store.by_gang.get(gang.key)

@@ -19,6 +19,8 @@ class AllocationStore:
         self.put = self._table.put
         self.claims = store.table("gang-claims", list[tuple[str, float]])
         """By gang, the node and time of each of its claims, so that a restart does not restart a grace."""
+        self.flavors = store.table("gang-flavors", str)
+        """By admitted gang, the flavor in which it collects its capacity."""
         self.not_overdue_until = store.table("owed", float)
         """By tenant. After a gang has run beyond the fair share, the next one waits as long as that ran."""
         self.matches: dict[str, dict[str, float]] = {}
@@ -49,6 +51,7 @@ class AllocationStore:
         for key in [key for key, allocation in self.by_gang.items() if allocation.gang.pool not in pools]:
             self.drop(key, time)
         keep_only(gangs, self.claims)
+        keep_only(gangs, self.flavors)
         keep_only({name for name, at in self.not_overdue_until.items() if at >= time}, self.not_overdue_until)
 
     def explain(self, by_grid: Iterable[Mapping[str, GangDelay]]) -> list[OperatorWarning]:

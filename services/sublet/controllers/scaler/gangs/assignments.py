@@ -38,12 +38,12 @@ class NodeAssignments:
         self.holds: dict[PendingGang, list[NodeInfo]] = {}
         self.gangs: dict[PendingGang, Nodes] = {}
         """The other admitted gangs, each with its feasible nodes that no hold has."""
-        self._unlocked: dict[str, Nodes] = {}
-        """The same by signature, since many gangs may ask for the same."""
+        self._unlocked: dict[tuple[str, str], Nodes] = {}
+        """The same by shape, since many gangs may ask for the same."""
 
     def add_gang(self, gang: PendingGang, feasible: Nodes) -> bool:
         """Return whether holds leave the gang enough nodes. If not, no later hold gets any of its nodes."""
-        if (unlocked := self._unlocked.get(gang.signature)) is None:
+        if (unlocked := self._unlocked.get(gang.shape)) is None:
             observed = self._cache.nodes
             unlocked = {
                 name: node
@@ -53,7 +53,7 @@ class NodeAssignments:
             if not gang.domains(unlocked):
                 self.off_limits.update(feasible.values())
                 return False
-            self._unlocked[gang.signature] = unlocked
+            self._unlocked[gang.shape] = unlocked
         self.off_limits.update(booking.node for booking in gang.bookings)
         self.gangs[gang] = unlocked
         gang.stand_in.nodes.suitable = feasible
@@ -93,7 +93,7 @@ class NodeAssignments:
         # Each pool would fit on the other nodes by itself, but other reserved workers may fill those.
         held = dict.fromkeys([*nodes, *(node for each in self.holds.values() for node in each)])
         others = [w for node in held for w in node.workers.values() if w.pool.tenant is not hold.pool.tenant]
-        stranded = Displacement({*held, *self._held}).stranded(others)
+        stranded = Displacement(hold.pool.tenant.quota, {*held, *self._held}).stranded(others)
         return {node.name for node in nodes if any(w.pool in stranded for w in node.workers.values())}
 
     def needed_by_gangs(self, nodes: list[NodeInfo]) -> set[str]:
@@ -113,8 +113,9 @@ class NodeAssignments:
         self, hold: PendingGang, nodes: list[NodeInfo], held: Iterable[NodeInfo]
     ) -> Iterator[PoolInfo]:
         """Other tenants' pools whose reserved workers would not fit without these nodes and the held ones."""
+        holder = hold.pool.tenant
         for pool in self._state.pools:
-            if pool.tenant is hold.pool.tenant or not (reserved := reserved_demand(pool)):
+            if pool.tenant is holder or not (reserved := reserved_demand(pool, holder.quota)):
                 continue
             lost = {n: how_many(pool.size, n.size) for n in (*held, *nodes) if n.name in pool.nodes.suitable}
             if any(map(lost.get, nodes)) and pool.nodes.max_workers - sum(lost.values()) < reserved:

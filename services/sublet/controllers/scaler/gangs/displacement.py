@@ -9,25 +9,40 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
-from sublet.controllers.scaler.sizes import Size, fits, minus, plus
+from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.quota.tenant import TenantQuota
+from sublet.controllers.scaler.sizes import Size, fits, minus, plus, times, total
 
 
-def reserved_demand(pool: PoolInfo) -> int:
-    """How many workers the pool wants inside its reservation, apart from dedicated ones.
+def reserved_demand(pool: PoolInfo, requester: TenantQuota) -> int:
+    """How many workers, apart from dedicated ones, the pool wants and could claim from the requester.
 
     The minimum counts even while it makes way for its own tenant's gang. Otherwise that gang's admission
     would free the minimum's node for another tenant's hold, which would displace the gang, and so on.
     """
-    if not pool.tenant.quota.covers(pool.size):
-        return 0
-    wanted = max(pool.sizing.needed - pool.workers.dedicated, pool.min_replicas)
-    return min(wanted, pool.nodes.max_workers, pool.tenant.quota.reserved_workers(pool.size))
+    team, dedicated, reserved = pool.tenant.quota, pool.workers.dedicated, 0
+    for level in team.levels_against(requester):
+        if level.covers(pool.size):
+            workers = level.reserved_workers(pool.size)
+            reserved = max(
+                reserved, workers if level is team else min(workers, pool.sizing.share - dedicated)
+            )
+    return min(reserved, pool.nodes.max_workers, max(pool.sizing.needed - dedicated, pool.min_replicas))
+
+
+def taken_by_pools(state: GridState, level: TenantQuota) -> Size:
+    """What the pools at or below this level use or claim, without their dedicated workers."""
+    sizes = [taken_by_pools(state, child) for child in level.children]
+    for pool in state.tenant_named[level.name].pools:
+        sizes.append(times(pool.size, pool.workers.replicas - pool.workers.dedicated + len(pool.claims)))
+    return total(sizes, len(state.axes))
 
 
 @dataclass
 class Displacement:
     """One trial, which changes nothing in the grid's state."""
 
+    _requester: TenantQuota
     _held: Container[NodeInfo]
     """Nodes that take no displaced worker."""
     _booked: Mapping[NodeInfo, Size] = field(default_factory=dict)
@@ -62,7 +77,8 @@ class Displacement:
         return is_short
 
     def _surplus(self, pool: PoolInfo) -> int:
-        return pool.workers.replicas - pool.workers.dedicated - self._given_up[pool] - reserved_demand(pool)
+        kept = pool.workers.replicas - pool.workers.dedicated - self._given_up[pool]
+        return kept - reserved_demand(pool, self._requester)
 
     def _place(self, pool: PoolInfo, workers: int) -> bool:
         """Use free room first, and then the room of workers that a claim could take."""

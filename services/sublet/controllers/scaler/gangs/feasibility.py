@@ -4,9 +4,10 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.scaler.cache.nodes import NodeCache
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
-from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
+from sublet.controllers.scaler.gangs.pending import ANY_FLAVOR, NO_FLAVOR, Nodes, PendingGang
 from sublet.controllers.scaler.sizes import Size, fits, times
 
 
@@ -34,7 +35,14 @@ class FeasibilityCache:
             self._versions = self.versions
             self.clear()
         select = gang.spec.placement.select if use_select else None
-        key = (gang.spec.pool, gang.spec.token, gang.spec.any_pool, gang.workers_per_node, select)
+        key = (
+            gang.spec.pool,
+            gang.spec.token,
+            gang.spec.any_pool,
+            gang.flavor,
+            gang.workers_per_node,
+            select,
+        )
         if (found := self._found.get(key)) is None or found.fresh_until <= time:
             found = self._found[key] = self._find(gang, select, time)
         return found
@@ -43,9 +51,12 @@ class FeasibilityCache:
         nodes = Nodes()
         until = math.inf
         if select is None:
-            for pool in gang.pool.tenant.pools if gang.spec.any_pool else [gang.pool]:
+            own = gang.pool.whole.parts if gang.spec.placement.bare else [gang.pool]
+            for pool in gang.pool.tenant.pools if gang.spec.any_pool else own:
                 if pool.spec.token == gang.pool.spec.token:
                     nodes |= self._nodes.suitable(pool, gang.spec.token)
+            if gang.flavor != ANY_FLAVOR and ANY_NODE not in nodes:
+                nodes = {name: n for name, n in nodes.items() if (n.flavor or NO_FLAVOR) == gang.flavor}
         else:
             nodes = self.of(gang, time, use_select=False).nodes
             matches = self._store.matches.get(select, {})

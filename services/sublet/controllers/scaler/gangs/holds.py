@@ -16,7 +16,9 @@ from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import FOR_CLAIMS
 from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
 from sublet.controllers.scaler.preemption.victims import VictimSelector
-from sublet.controllers.scaler.quota.gangs import RemainingUsage
+from sublet.controllers.scaler.quota.claims import TrialUsage
+from sublet.controllers.scaler.quota.gangs import can_lose_dedicated
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, at_least_zero, exceeds, fits, how_many, plus
 
 
@@ -69,13 +71,14 @@ class HeldNodes:
         """Give notice to the holder's own workers, and to those that other tenants borrow."""
         holder = self.pool_of(hold).tenant
         claim = CapacityClaim(hold.gang.pool, time, holder.grace_s, hold.gang.cause, "Hold")
-        remaining = RemainingUsage(worker.pool.tenant.quota for worker in workers)
+        remaining = TrialUsage(after_notices=True)
         # Workers that already have notice come first, and then the usual order of victims applies.
         workers.sort(key=lambda w: (not w.stage.is_displaced, w.activity.priority, w.activity.work_at(time)))
         for worker in workers:
-            quota, dedicated = worker.pool.tenant.quota, bool(worker.allocation)
-            if quota is holder.quota or remaining.borrows(quota, worker.size, dedicated=dedicated):
-                remaining.remove(quota, worker.size)
+            quota = worker.pool.tenant.quota
+            can_lose = can_lose_dedicated if worker.allocation else TrialUsage.can_lose
+            if quota is holder.quota or can_lose(remaining, quota, worker.size, holder.quota):
+                remaining.add(quota, worker.size, -1)
                 if not worker.stage.is_displaced:
                     self._state.displace(worker, claim)
             elif worker.stage.is_displaced:
@@ -113,18 +116,30 @@ def drain_deadline(hold: GangAllocation) -> float:
 Holds = Mapping[str, GangAllocation]
 
 
+def account_of(claimant: PoolInfo) -> TenantQuota:
+    """The team or department whose reservation covers the next worker of a pool, or a gang's stand-in."""
+    path = claimant.tenant.quota.path
+    return claimant.reserved_by or next(
+        (each for each in path if not each.would_borrow(claimant.size)), path[0]
+    )
+
+
 def victims_for_pools(holds: Holds, lacking: Mapping[PoolInfo, int], held: HeldNodes) -> dict[str, PoolInfo]:
     """Return each victim's key and its claimant. `lacking` is how many workers each claimant is short of."""
     victims: dict[str, PoolInfo] = {}
-    remaining = RemainingUsage(held.pool_of(hold).tenant.quota for hold in holds.values())
+    remaining = TrialUsage(after_notices=True)
     for claimant, workers in lacking.items():
+        account = account_of(claimant)
         for key, hold in _in_victim_order(holds):
             holder = held.pool_of(hold).tenant
             if workers <= 0 or key in victims or holder is claimant.tenant:
                 continue
-            if remaining.borrows(holder.quota, claimant.size) and (gain := _gain(claimant, hold, held)):
+            size = held.size_of(hold)
+            if can_lose_dedicated(remaining, holder.quota, size, account) and (
+                gain := _gain(claimant, hold, held)
+            ):
                 victims[key] = claimant
-                remaining.remove(holder.quota, held.size_of(hold))
+                remaining.add(holder.quota, size, -1)
                 workers -= gain
     return victims
 
@@ -132,25 +147,26 @@ def victims_for_pools(holds: Holds, lacking: Mapping[PoolInfo, int], held: HeldN
 def victims_for_gang(holds: Holds, gang: PendingGang, feasible: Nodes, held: HeldNodes) -> list[str]:
     """The borrowed holds whose end would give the gang enough nodes, or none if even all would not do."""
     victims: list[str] = []
-    remaining = RemainingUsage(held.pool_of(hold).tenant.quota for hold in holds.values())
+    remaining = TrialUsage(after_notices=True)
     nodes = {name: node for name, node in feasible.items() if not node.held}
     for key, hold in _in_victim_order(holds):
         if gang.domains(nodes):
             break
         holder = held.pool_of(hold).tenant
         freed = {name: feasible[name] for name in hold.hosts if name in feasible}
-        if freed and holder is not gang.pool.tenant and remaining.borrows(holder.quota, gang.pool.size):
+        if not freed or holder is gang.pool.tenant:
+            continue
+        if can_lose_dedicated(remaining, holder.quota, size := held.size_of(hold), account_of(gang.stand_in)):
             victims.append(key)
             nodes |= freed
-            for node in freed.values():
-                remaining.remove(holder.quota, node.size)
+            remaining.add(holder.quota, size, -1)
     return victims if gang.domains(nodes) else []
 
 
 def lacking_workers(gang: PendingGang, state: GridState) -> int:
     """For a reserved gang that could book nothing, how many of its workers the grid has no capacity for."""
     pool = gang.stand_in
-    if pool.claims or pool.tenant.quota.would_borrow(pool.size, gang.workers):
+    if pool.claims or account_of(pool).would_borrow(pool.size, gang.workers):
         return 0
     spare = state.spare(state.capacity, pool.tenant, FOR_CLAIMS, FOR_CLAIMS)
     return gang.workers - how_many(pool.size, spare)

@@ -1,9 +1,9 @@
 """The gangs that have no seats yet: what each needs, its backoff, and the queue in which they wait."""
 
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from operator import attrgetter
@@ -32,6 +32,8 @@ FIRST_BACKOFF_S = 2
 MAX_BACKOFF_S = 3600
 FIRST_TIMEOUT_S = 600
 
+ANY_FLAVOR, NO_FLAVOR = "*", ""
+
 Nodes = dict[str, NodeInfo]
 _by_order = attrgetter("order")
 
@@ -50,7 +52,13 @@ class PendingGang:
     key: str
     spec: Gang
     pool: PoolInfo
+    """For a Pool with several parts, the part of the flavor that the gang takes."""
     cache: Cache
+    flavor: str = ANY_FLAVOR
+    variants: list["PendingGang"] = field(default_factory=list)
+    """If it has a choice, the same gang in each flavor, in the Pool's order. These are never in the queue."""
+    given_up: Counter[str] = field(default_factory=Counter)
+    """By flavor, how often the gang has waited there in vain."""
     stand_in: PoolInfo = field(init=False)
     """A pool of this gang's workers alone. It owns their bookings, so the pools' scheduling code applies."""
     signature: str = field(init=False)
@@ -77,7 +85,21 @@ class PendingGang:
         pool = self.pool
         demand, workers = PoolDemand(self.spec.cause), PoolWorkers(pool.workers.held)
         self.stand_in = PoolInfo(pool.key, pool.spec, pool.tenant, pool.size, demand, workers)
+        self.stand_in.flavor = pool.flavor
         self.signature = repr((self.spec.pool, self.spec.token, self.spec.any_pool, self.spec.placement))
+
+    def take(self, variant: "PendingGang", state: GridState) -> None:
+        """Change to the variant's flavor, and release what is booked in the old one."""
+        self.release_bookings(state)
+        self.pool = variant.pool
+        self.flavor = variant.flavor
+        self.stand_in = variant.stand_in
+        self.unschedulable = False
+
+    @property
+    def shape(self) -> tuple[str, str]:
+        """Equal for gangs that ask for the same in the same flavor."""
+        return self.signature, self.flavor
 
     @property
     def order(self) -> tuple[int, float, int, str]:
@@ -95,7 +117,7 @@ class PendingGang:
     @property
     def fits_max_replicas(self) -> bool:
         limit = self.pool.spec.max_replicas
-        return limit is None or self.pool.workers.replicas + self.workers <= limit
+        return limit is None or self.pool.whole.replicas + self.workers <= limit
 
     @property
     def bookings(self) -> list[Booking]:
@@ -159,6 +181,7 @@ class PendingGang:
             self.back_off(time, self.timeout_s)
             self.timeout_at = None
             self.timeout_s *= 2
+            self.given_up[self.flavor] += 1
             return True
         return False
 
@@ -202,7 +225,8 @@ class GangQueue:
         self.by_tenant: dict[TenantInfo, list[PendingGang]] = {}
         """Each tenant's pending gangs, in order."""
         self.sync(cache.gangs)
-        self._admitted = [g for key, g in self.pending.items() if key in store.by_gang or key in store.claims]
+        stored = {*store.by_gang, *store.claims, *store.flavors}
+        self._admitted = [gang for key, gang in self.pending.items() if key in stored]
         for gang in self._admitted:
             gang.admitted = True
             for name, due in store.claims.get(gang.key, ()):
@@ -219,10 +243,31 @@ class GangQueue:
             if spec and not spec.running and (pool := self._grid.pools.get(spec.pool)):
                 allocation = self._store.by_gang.get(key)
                 seated = allocation is not None and allocation.seated and allocation.is_for(spec)
-                gang = known if known and known.spec == spec else PendingGang(key, spec, pool, self._cache)
+                gang = known if known and known.spec == spec else self._new_gang(key, spec, pool)
                 (self._starting if seated else self.pending)[key] = gang
                 if not seated:
                     insort(self.by_tenant.setdefault(pool.tenant, []), gang, key=_by_order)
+
+    def _new_gang(self, key: str, spec: Gang, pool: PoolInfo) -> PendingGang:
+        variants = [PendingGang(key, spec, p, self._cache, flavor) for p, flavor in self._flavors(spec, pool)]
+        gang = next((each for each in variants if each.flavor == self._store.flavors.get(key)), variants[0])
+        return gang if len(variants) == 1 else replace(gang, variants=variants, given_up=Counter())
+
+    def _flavors(self, spec: Gang, pool: PoolInfo) -> list[tuple[PoolInfo, str]]:
+        """The flavors that the gang could take, best first, each with the part of the Pool that has it."""
+        placement, names = spec.placement, self._grid.flavors.names
+        if pool.has_one_flavor and not placement.bare:
+            return [(part, part.flavor or NO_FLAVOR) for part in pool.whole.parts]
+        if not names or self._grid.elastic:
+            return [(pool, ANY_FLAVOR)]
+        listed = [] if spec.any_pool else [*pool.spec.flavors]
+        requests = self._cache.requests_of(self._cache.policy.pool_keyed[pool.key])
+        needs_devices = not placement.bare and any("/" in name and n for name, n in requests.items())
+        if needs_devices:
+            return [(pool, flavor) for flavor in listed or [*names, NO_FLAVOR]]
+        # Its workers are the same on any node, so it may mix flavors if no one flavor will do.
+        preferred = listed or ([NO_FLAVOR, *names] if placement.exclusive else [])
+        return [(pool, flavor) for flavor in [*preferred, ANY_FLAVOR]]
 
     def _pop(self, key: str) -> PendingGang | None:
         if (gang := self.pending.pop(key, None)) is not None:
@@ -242,6 +287,7 @@ class GangQueue:
         retry_at = []
         for gang in [each for each in self._admitted if each not in admitted]:
             gang.admitted = False
+            self._store.flavors.pop(gang.key, None)
             gang.release_bookings(self._grid.state)
             if (allocation := self._store.by_gang.get(gang.key)) and not allocation.seated:
                 self._store.drop(gang.key, time)
@@ -251,6 +297,8 @@ class GangQueue:
         self._admitted = list(admitted)
         for gang in admitted:
             gang.admitted = True
+            if gang.variants and self._store.flavors.get(gang.key) != gang.flavor:
+                self._store.flavors[gang.key] = gang.flavor
         return retry_at
 
     def save_bookings(self) -> None:

@@ -11,12 +11,14 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple, Self
 
+from sublet.controllers.scaler.cache.free_nodes import NodeRank
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import NOW
 from sublet.controllers.scaler.gangs.displacement import Displacement
 from sublet.controllers.scaler.gangs.pending import Nodes, PendingGang
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.scheduling.move_trial import MoveTrial
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits, how_many, times
@@ -61,7 +63,9 @@ class GangReservation:
         spares = (state.spare(scope, pool.tenant, NOW, tier.horizon) for scope in state.scopes(pool, None))
         if all(fits(whole, spare) for spare in spares):
             packings = filter(None, (self._pack(domain, tier.horizon) for domain in self._domains))
-            if fullest := min(packings, key=lambda nodes: nodes[0].free, default=None):
+            if fullest := min(
+                packings, key=lambda nodes: (self._rank(nodes[-1]), nodes[0].free), default=None
+            ):
                 return fullest
         state.undo(checkpoint)
         return None
@@ -74,7 +78,8 @@ class GangReservation:
         if begun and self._book_in(begun, victims, tier, relocate=bool(self.gang.vacated)):
             return True
         emptiest = nlargest(MAX_DOMAINS, self._domains, key=self._free_seats)
-        for relocate in (False, True) if tier is CapacityTier.FAIR_SHARE else (False,):
+        emptiest.sort(key=lambda domain: min(map(self._rank, domain.values())))
+        for relocate in (False, True):
             for domain in emptiest:
                 self.gang.release_bookings(self.state)
                 if self._book_in(domain, victims, tier, relocate=relocate):
@@ -87,12 +92,16 @@ class GangReservation:
             self.state.unbook(booking)
 
     def _pack(self, domain: Nodes, horizon: float) -> list[NodeInfo] | None:
-        """Fill the fullest nodes first, so that empty ones stay whole."""
+        """Fill scarce nodes last, and otherwise the fullest first, so that empty ones stay whole."""
         gang = self.gang
-        spares = [(n.spare(NOW, horizon), name) for name, n in domain.items() if fits(gang.pool.size, n.free)]
-        seats = (domain[name] for spare, name in sorted(spares) for _ in range(gang.workers_in(spare)))
+        fitting = [node for node in domain.values() if fits(gang.pool.size, node.free)]
+        spares = [(self._rank(node), node.spare(NOW, horizon), node.name) for node in fitting]
+        seats = (domain[name] for _, spare, name in sorted(spares) for _ in range(gang.workers_in(spare)))
         nodes = list(islice(seats, gang.workers))
         return nodes if len(nodes) == gang.workers else None
+
+    def _rank(self, node: NodeInfo) -> NodeRank:
+        return self.state.free_nodes.rank(self.gang.pool, node)
 
     def _bookings(self, tier: CapacityTier) -> list[Booking]:
         return self.gang.stand_in.claims if tier is CapacityTier.GUARANTEED else self.gang.stand_in.loans
@@ -122,7 +131,8 @@ class GangReservation:
         gang = self.gang
         seats = Counter(booking.node for booking in gang.bookings)
         held = {node for node in self.state.nodes.values() if node.held}
-        displacement = Displacement(held, {node: times(gang.pool.size, n) for node, n in seats.items()})
+        booked = {node: times(gang.pool.size, count) for node, count in seats.items()}
+        displacement = Displacement(gang.pool.tenant.quota, held, booked)
         if stranded := displacement.stranded(w for w in relocated if w.pool.tenant is not gang.pool.tenant):
             self._pinned |= stranded
             return False
@@ -146,6 +156,19 @@ class _GangScaleUp(ScaleUp):
     _pinned: Collection[PoolInfo]
     relocated: list[WorkerInfo] = field(default_factory=list)
 
+    def add(self) -> bool:
+        return super().add() or (self._reclaims and self._may_relocate and self._move_idle())
+
+    def _move_idle(self) -> bool:
+        """A reserved gang may need borrowers to be evicted and idle workers to move, on one node."""
+        victims, checkpoint = self._victims, self._state.checkpoint()
+        vacancy = MoveTrial(self._state, victims, self._time).make_room(self._pool, self._tier)
+        victims.undo(checkpoint)
+        if vacancy is None or any(worker.busy or worker.pool in self._pinned for worker in vacancy.movers):
+            return False
+        self._misses.clear()
+        return all(map(self._relocate, vacancy.movers)) and super().add()
+
     def _search(self, due: float) -> NodeSearch:
         self._pool.nodes.open = self._domain
         if self._one_per_node:
@@ -156,7 +179,7 @@ class _GangScaleUp(ScaleUp):
     def _preempt_busy(self, search: NodeSearch) -> NodeInfo | None:
         node = super()._preempt_busy(search)
         # If a node fits and only the grid lacks capacity, relocated workers would just take it back.
-        if node is None and self._may_relocate and search.fitting_node() is None:
+        if node is None and self._may_relocate and not self._reclaims and search.fitting_node() is None:
             return search.with_victims(self._movable_workers, self._relocate)
         return node
 

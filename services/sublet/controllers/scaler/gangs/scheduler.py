@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.keys import tenant_of
@@ -14,6 +15,7 @@ from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo
 from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
 from sublet.controllers.scaler.gangs.assignments import NodeAssignments
+from sublet.controllers.scaler.gangs.displacement import taken_by_pools
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
 from sublet.controllers.scaler.gangs.holds import (
     HeldNodes,
@@ -71,15 +73,15 @@ class GangScheduler:
 
     def place(self, victims: VictimSelector, tier: CapacityTier) -> None:
         """Seat or book the admitted gangs. One that gets nothing as guaranteed tries again for its share."""
-        blocked_signatures = set[str]()
+        blocked_shapes = set[tuple[str, str]]()
         for gang, reservation in self._reservations.items():
             if tier is CapacityTier.GUARANTEED and gang not in self._admission.reserved:
                 reservation.release(tier)
             elif gang in self._queue and not (tier is CapacityTier.FAIR_SHARE and gang.stand_in.claims):
-                if gang.signature not in blocked_signatures or gang.bookings:
+                if gang.shape not in blocked_shapes or gang.bookings:
                     self._seat_or_book(gang, victims, tier)
                 if gang.unschedulable:
-                    blocked_signatures.add(gang.signature)
+                    blocked_shapes.add(gang.shape)
         self._queue.save_bookings()
 
     def finish(self, victims: VictimSelector, lacking: Mapping[PoolInfo, int]) -> float | None:
@@ -130,12 +132,15 @@ class GangScheduler:
         granted = [hold for hold in self._holds().values() if hold.seated]
         tenants = [tenant.quota for tenant in state.tenants]
         demands = dict(zip(tenants, self._shares.demands(), strict=True))
-        quota = GangQuota(state.capacity.size, demands, dict.fromkeys(tenants, state.nothing))
+        committed = dict.fromkeys(tenants, state.nothing)
+        quota = GangQuota(
+            state.capacity.size, demands, committed, lru_cache(None)(partial(taken_by_pools, state))
+        )
         self._workers.commit_to(quota, granted)
         taken = (node for hold in granted for node in self._held_nodes.nodes_of(hold))
         assignments = NodeAssignments(state, self._cache, taken, self._time)
         self._admission = GangAdmission(
-            self._store, self._held_nodes, self._feasibility, quota, assignments, state.budget, self._time
+            self._store, self._held_nodes, self._feasibility, quota, assignments, state, self._time
         )
         self._admission.run(self._queue)
         self.delays = self._admission.delays
@@ -224,14 +229,14 @@ class GangScheduler:
 
     def _end_needless_backoffs(self) -> bool:
         """Let a gang try again if its room is still unwanted after all others have had their turn."""
-        resumed, lacking_room = False, set[str]()
+        resumed, lacking_room = False, set[tuple[str, str]]()
         for gang in self._admission.backing_off:
-            if gang.min_backoff_until <= self._time and gang.signature not in lacking_room:
+            if gang.min_backoff_until <= self._time and gang.shape not in lacking_room:
                 if gang.fits_unwanted(self._feasibility.of(gang, self._time).nodes, self._state):
                     gang.end_backoff()
                     resumed = True
                 else:
-                    lacking_room.add(gang.signature)
+                    lacking_room.add(gang.shape)
         return resumed
 
     def _end_needless_pauses(self) -> None:
@@ -279,7 +284,9 @@ class GangScheduler:
     def _seat(self, gang: PendingGang, allocation: GangAllocation) -> None:
         token = self._cache.node_token(gang.spec.token)
         for key, node in zip(allocation.seats, allocation.nodes, strict=False):
-            seat = Seat(gang.spec.pool, node, gang.spec.cause, token, gang.pool.fingerprint)
+            seat = Seat(
+                gang.spec.pool, node, gang.spec.cause, token, gang.pool.fingerprint, flavor=gang.pool.flavor
+            )
             self._grid.give_seat(key, seat, self._time)
         self._shares.await_dedicated(gang.pool, gang.pool.sizing.awaited - gang.workers)
         self._store.put(gang.key, replace(allocation, seated=True, at=self._time))

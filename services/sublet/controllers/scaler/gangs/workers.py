@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
@@ -10,8 +11,15 @@ from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
+from sublet.controllers.scaler.gangs.holds import account_of
 from sublet.controllers.scaler.quota.gangs import GangQuota
 from sublet.controllers.scaler.sizes import minus, times
+
+
+def _claim(claimant: PoolInfo, time: float) -> CapacityClaim:
+    team, account = claimant.tenant, account_of(claimant)
+    department = None if account is team.quota else account.name
+    return CapacityClaim(claimant.key, time, team.grace_s, claimant.demand.cause, department=department)
 
 
 class DedicatedWorkers:
@@ -27,8 +35,8 @@ class DedicatedWorkers:
         for hold in granted:
             pool = self._grid.pools[hold.gang.pool]
             for node in map(self._grid.nodes.node, hold.hosts):
-                workers = sum(w.allocation == hold.id and w.stage.is_replica for w in node.workers.values())
-                quota.commit(pool.tenant.quota, minus(node.size, times(pool.size, workers)))
+                workers = [w for w in node.workers.values() if w.allocation == hold.id and w.stage.is_replica]
+                quota.commit(pool.tenant.quota, reduce(minus, [w.pool.size for w in workers], node.size))
 
     def reconcile(self, allocations: Mapping[str, GangAllocation], time: float) -> dict[str, bool]:
         """Return the keys of the invalid allocations, each with whether a claimant has preempted it.
@@ -52,7 +60,7 @@ class DedicatedWorkers:
 
     def set_notice(self, hold: GangAllocation, claimant: PoolInfo | None, time: float) -> GangAllocation:
         """Give the hold's workers notice, or withdraw it if there is no claimant. Return the updated hold."""
-        claim = claimant and CapacityClaim(claimant.key, time, claimant.tenant.grace_s, claimant.demand.cause)
+        claim = claimant and _claim(claimant, time)
         for worker in [worker for worker in self._replicas() if worker.allocation == hold.id]:
             if claim:
                 self._state.displace(worker, claim)
