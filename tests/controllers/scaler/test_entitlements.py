@@ -75,7 +75,14 @@ class Deal:
                     ask.part is not None and self.counts[t][p] >= ask.part.running,
                 )
                 able.append(
-                    (-ask.priority, sum(self.counts[t][q] for q in parts), ask.recent, parts[0], is_new, p)
+                    (
+                        -ask.priority,
+                        sum(self.counts[t][q] for q in parts),
+                        ask.recent * (wanted == "workers"),
+                        parts[0],
+                        is_new,
+                        p,
+                    )
                 )
         return min(able)[-1] if able else None
 

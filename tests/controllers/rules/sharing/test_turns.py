@@ -85,3 +85,9 @@ def test_the_average_halves_in_a_half_life_and_changes_only_with_the_period():
     history.record("a", 0, HALF_LIFE_S)
     times = (HALF_LIFE_S, HALF_LIFE_S + PERIOD_S - 1, 2 * HALF_LIFE_S, 20 * HALF_LIFE_S)
     assert [history.recent("a", time) for time in times] == [0.5, 0.5, 0.25, 0]
+
+
+def test_minimums_that_do_not_all_fit_take_no_turns():
+    pools = [pool(name, size=4, min_replicas=1) for name in "ab"]
+    grid = Scenario(tenant("team", *pools, reserved=5), capacity=5).run(until=2 * HALF_LIFE_S)
+    assert grid.pods_started() == 1

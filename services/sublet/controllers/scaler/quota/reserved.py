@@ -50,7 +50,10 @@ def for_team(index: int, demand: TenantDemand, capacity: Size, booked: Size, fre
     minimums = [0] * len(requests)
     for rank in sorted(set(ranks) - {0}, reverse=True):
         pools.excluded = frozenset(i for i, each in enumerate(ranks) if each != rank)
+        # Minimums take no turns, or idle workers would be replaced for ever.
+        pools.requests = [each._replace(recent=0) if each.recent else each for each in requests]
         free = pools.take_all([each.minimum for each in requests], free)
+        pools.requests = requests
         minimums = [pools.counts[i] if each == rank else minimums[i] for i, each in enumerate(ranks)]
         free = pools.take_all([each.workers for each in requests], free)
     used = pools.used
@@ -119,7 +122,9 @@ def contender(index: int, demand: TenantDemand) -> TeamBorrower:
     Its level is the part of its reservation that it has.
     """
     pools, reserved = _allocator(demand), demand.quota.reserved
-    pools.requests = [each._replace(workers=max(each.minimum, each.workers)) for each in demand.requests]
+    pools.requests = [
+        each._replace(workers=max(each.minimum, each.workers), recent=0) for each in demand.requests
+    ]
     pools.excluded = frozenset(
         i for i, each in enumerate(demand.requests) if not group_of(each.size, reserved)
     )
