@@ -124,6 +124,20 @@ def test_plain_reserved_workers_leave_the_only_gpu_node(reserved):
     assert (grid.pods_started(), grid.served) == (8 + 8 + 2, [])
 
 
+def test_a_move_for_a_borrower_waits_for_its_places_and_evicts_nobody():
+    grid = Scenario(
+        tenant("a", pool(size={"cpu": 2, GPU: 1})),
+        tenant("b", pool(max_replicas=2), reserved=2),
+        tenant("c"),
+        capacity={"cpu": 6, GPU: 1},
+        nodes=[node("gpu", {"cpu": 2, GPU: 1})],
+    )
+    grid.submit("b", 40, seconds=1000).run(until=50).cluster.put_node(node("plain", 4))
+    grid.submit("c", 100, seconds=700).run(until=100).submit("a").run(until=POD_START + 1000 + SOON)
+    assert (grid.nodes_of("a"), grid.nodes_of("b")) == ({"gpu": 1}, {"plain": 2})
+    assert (grid.run(until=5000).workers, grid.served) == ({"a": 1, "b": 2, "c": 2}, [])
+
+
 def test_workers_that_finish_first_move_first():
     grid = Scenario(
         tenant("a", pool(size={"cpu": 2, GPU: 1}), reserved={"cpu": 2, GPU: 1}),

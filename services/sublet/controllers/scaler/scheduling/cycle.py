@@ -7,7 +7,7 @@ have broken, and ends by cancelling the departures that it has made needless.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from sublet.controllers.framework.messages.departures import Departure
@@ -18,10 +18,9 @@ from sublet.controllers.scaler.preemption.cancellation import (
     cancel_needless_marks,
     cancel_needless_notices,
     cancel_own_notices,
-    cancel_unjustified,
     drop_broken_bookings,
 )
-from sublet.controllers.scaler.preemption.claimable import claimable
+from sublet.controllers.scaler.preemption.handover import cancel_uninheritable, hand_on_notices
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.lending import RoomLender
@@ -57,12 +56,12 @@ class SchedulingCycle:
         self._count_claims()
         if not (state.booked or any(pool.workers.noticed or pool.workers.marked for pool in pools)):
             return
-        for tenant in state.dirty.tenants:
-            self.unborrowed += cancel_unjustified(state, tenant, time)
+        self.unborrowed += self.victims.cancel_unjustified(state.dirty.tenants)
         satisfied = [pool for pool in pools if len(pool.claims) > self._claimable[pool]]
         for pool in pools:
             for booking in (*pool.claims[self._claimable[pool] :], *pool.loans[self._below_share(pool) :]):
                 state.unbook(booking)
+        cancel_uninheritable(state, self.victims, time)
         # A broken booking is made again in a later phase, and may still need the notices that it had.
         if not drop_broken_bookings(state, FOR_CLAIMS):
             for pool in satisfied:
@@ -143,8 +142,7 @@ class SchedulingCycle:
         self._lender.review(below, self.victims, self._time)
         if not (below or state.gangs):
             return
-        for tenant in state.dirty.tenants:
-            cancel_unjustified(state, tenant, self._time)
+        self.victims.cancel_unjustified(state.dirty.tenants)
         for booking in [booking for pool in below for booking in pool.loans[self._to_book(pool) :]]:
             state.unbook(booking)
         drop_broken_bookings(state, EVER)
@@ -180,23 +178,11 @@ class SchedulingCycle:
         backfill.run(lambda pool: pool in self._lender.making_way or self._relocator.bars(pool))
 
     def reassign_notices(self) -> None:
-        """A notice that now serves only another claimant is served again in that claimant's name."""
-        state = self._state
-        noticed = [worker for pool in state.dirty.pools for worker in pool.workers.noticed]
-        claiming = {pool.key for pool in (*state.dirty.pools, *state.gangs) if pool.claims} if noticed else ()
-        for worker in noticed:
-            claim = worker.claim
-            if claim and claim.pool not in claiming and (heir := state.claimant_relying_on(worker)):
-                # The victim also gets the new claimant's grace, unless that would break a booking.
-                for grace_s in (max(claim.grace_s, heir.tenant.grace_s), claim.grace_s):
-                    claim = replace(claim, pool=heir.key, grace_s=grace_s, cause=heir.demand.cause)
-                    state.serve_notice(worker, claim)
-                    if not any(any(state.broken_bookings(scope, FOR_CLAIMS)) for scope in worker.scopes):
-                        break
+        hand_on_notices(self._state, self.victims)
 
     def _count_claims(self) -> None:
         self._claimable.clear()
-        self._claimable.update({pool: len(each) for pool, each in claimable(self._state.dirty.pools).items()})
+        self._claimable.update(self.victims.accounts.recount())
 
     def _claim(self, pool: PoolInfo, *, anywhere: bool = False) -> bool:
         """Seat or book the pool's claimable workers. Return false if one of them finds no room."""

@@ -5,17 +5,17 @@ for each of them. Only if all of that succeeds may they move.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
-from sublet.controllers.scaler.preemption.claimable import claimable
+from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.claims import TrialUsage
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, plus, total
 
@@ -28,13 +28,19 @@ class Vacancy(NamedTuple):
 
     node: NodeInfo
     movers: list[WorkerInfo]
+    places: Sequence[tuple[WorkerInfo, Booking]] = ()
+    """Where each worker goes that moves for a borrower. It must evict nobody there, so the place is kept."""
+
+    def still_in_use(self) -> set[NodeInfo]:
+        """The nodes of the places that borrowers beyond their share have yet to leave."""
+        return {place.node for _, place in self.places if place.due == SOMEDAY}
 
 
 @dataclass(eq=False)
 class MoveTrial:
     """Lasts for one plan. It leaves its changes in the state, so that no place is counted twice.
 
-    The caller takes a checkpoint first, undoes all trials with `VictimSelector.undo`, and retires the movers.
+    The caller takes a checkpoint first, takes all trials back with `undo`, and retires the movers.
     """
 
     _state: GridState
@@ -51,11 +57,15 @@ class MoveTrial:
                 if (
                     all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
                     and self._book(pool, tier)
-                    and self._book_places(movers, tier)
+                    and (places := self._book_places(movers, tier)) is not None
                 ):
-                    return Vacancy(vacancy.node, movers)
-                self._victims.undo(checkpoint)
+                    return Vacancy(vacancy.node, movers, places)
+                self.undo(checkpoint)
         return None
+
+    def undo(self, checkpoint: int) -> None:
+        self._victims.undo(checkpoint)
+        self._victims.accounts.recount()
 
     def _vacancies(self, pool: PoolInfo, tier: CapacityTier) -> Iterator[Vacancy]:
         """Judge nodes by sizes alone. The best needs the fewest more busy workers to be drained."""
@@ -85,7 +95,7 @@ class MoveTrial:
             if self._victims.is_candidate(worker, tier)
         ]
         if reclaims:
-            evictable = _wholly_borrowed(workers, pool)
+            evictable = _wholly_borrowed(workers, self._victims.accounts.of_claim(pool, len(pool.claims)))
             spare = plus(spare, total([worker.size for worker in evictable], len(spare)))
             workers = [worker for worker in workers if worker not in evictable]
         # A drain cannot be taken back, so these go in any case, and need their places.
@@ -129,19 +139,26 @@ class MoveTrial:
         if extra:
             yield [*movers, *extra]
 
-    def _book_places(self, movers: list[WorkerInfo], tier: CapacityTier) -> bool:
-        """For a claimant, a mover may reclaim its place. For a borrower the place must be free."""
+    def _book_places(
+        self, movers: list[WorkerInfo], tier: CapacityTier
+    ) -> list[tuple[WorkerInfo, Booking]] | None:
+        """For a claimant, a mover may reclaim its place. For a borrower it needs one without an eviction."""
         reclaims = tier is CapacityTier.GUARANTEED
         moved = Counter(worker.pool for worker in movers)
-        claimants = claimable(self._state.dirty.pools) if reclaims else {}
+        claimable = self._victims.accounts.recount() if reclaims else {}
+        places: list[tuple[WorkerInfo, Booking]] = []
         for pool in sorted(moved, key=lambda pool: pool.size, reverse=True):
             planned = pool.workers.replicas + len(pool.claims)
             owed = (pool.sizing.minimum if reclaims else pool.sizing.share - len(pool.loans)) - planned
-            claims = min(moved[pool], len(claimants.get(pool, ())) - len(pool.claims))
-            tiers = [tier] * claims + [CapacityTier.BACKFILL] * (min(moved[pool], owed) - max(0, claims))
-            if not all(self._book(pool, each) for each in tiers):
-                return False
-        return True
+            claims = min(moved[pool], claimable.get(pool, 0) - len(pool.claims))
+            if not all(self._book(pool, tier) for _ in range(claims)):
+                return None
+            for worker in [each for each in movers if each.pool is pool][max(0, claims) : max(0, owed)]:
+                before = set(pool.loans)
+                if not (self._book(pool, CapacityTier.BACKFILL) or (not reclaims and self._book(pool, tier))):
+                    return None
+                places += [(worker, loan) for loan in pool.loans if loan not in before and not reclaims]
+        return places
 
     def _book(self, pool: PoolInfo, tier: CapacityTier) -> bool:
         return ScaleUp(self._state, self._victims, None, pool, tier, self._time).add()
@@ -163,12 +180,12 @@ def _move_order(worker: WorkerInfo) -> tuple[bool, bool, Size, float]:
     return worker.busy, worker.pool.below_share >= 0, worker.size, -worker.activity.since
 
 
-def _wholly_borrowed(workers: list[WorkerInfo], claimant: PoolInfo) -> set[WorkerInfo]:
+def _wholly_borrowed(workers: list[WorkerInfo], claimant: TenantQuota) -> set[WorkerInfo]:
     """The workers of each pool that could lose all of them to the claimant."""
     usage, kept = TrialUsage(after_notices=True), set()
     for pool, count in Counter(worker.pool for worker in workers).items():
         usage.add(pool.tenant.quota, pool.size, 1 - count)
-        can_lose = usage.can_lose(pool.tenant.quota, pool.size, claimant.tenant.quota)
+        can_lose = usage.can_lose(pool.tenant.quota, pool.size, claimant)
         if can_lose and pool.workers.replicas - count >= pool.sizing.minimum:
             usage.add(pool.tenant.quota, pool.size, -1)
         else:

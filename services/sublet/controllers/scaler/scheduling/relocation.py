@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
@@ -33,6 +33,7 @@ class _Nomination:
     is_claim: bool
     tenants: set[TenantInfo] = field(default_factory=set)
     """The tenants whose workers move away."""
+    places: list[tuple[WorkerInfo, Booking]] = field(default_factory=list)
     retry_at: float = 0
     backoff_s: float = FIRST_RETRY_S
     has_moved: bool = False
@@ -65,13 +66,22 @@ class Relocator:
         )
 
     def keep_out(self, pool: PoolInfo) -> AbstractContextManager[None]:
-        """Hide nominated room from a pool that has to move away, or whose next worker no notice removes."""
+        """Hide nominated room from a pool that has to move away, or whose next worker no notice removes.
+
+        The places that workers move to are hidden from other borrowers.
+        """
         hidden = [
             (node, waiting.size)
             for waiting, each in self._nominations.items()
             if waiting.nominated_nodes and waiting is not pool
             if pool.tenant in each.tenants or _is_reserved(pool)
             for node in waiting.nominated_nodes
+        ]
+        hidden += [
+            (place.node, worker.size)
+            for each in self._nominations.values()
+            for worker, place in each.places
+            if worker.pool is not pool and worker.stage.is_replica and not _is_reserved(pool)
         ]
         return _hiding(hidden) if hidden else nullcontext()
 
@@ -87,7 +97,7 @@ class Relocator:
         self.due = None
         if not (claimants or borrowers or self._nominations):
             return False
-        blocked = {pool: count for pool, count in borrowers.items() if self._has_room_for(pool)}
+        blocked = {pool: count for pool, count in borrowers.items() if self._is_worth_moves(pool)}
         blocked = {**claimants, **{pool: count for pool, count in blocked.items() if pool not in claimants}}
         self._forget_served(blocked)
         for pool in blocked:
@@ -101,16 +111,17 @@ class Relocator:
         # A pool that backs off takes part too, so that the places of its movers stay counted.
         tried = sorted(blocked, key=lambda pool: (pool not in claimants, not pool.nominated_nodes))
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
-        victims.undo(checkpoint)
+        in_use = {node for each in found.values() for vacancy in each for node in vacancy.still_in_use()}
+        marked = [worker for node in in_use for worker in node.workers.values() if worker.stage.is_marked]
+        trial.undo(checkpoint)
         self.due = min((self._nominations[p].retry_at for p in blocked if p not in due), default=None)
-        return sum([self._start(pool, found[pool], victims, time) for pool in due]) > 0
+        return sum([self._start(pool, found[pool], marked, victims, time) for pool in due]) > 0
 
-    def _has_room_for(self, borrower: PoolInfo) -> bool:
-        """Moves only rearrange the grid's capacity, and for a borrower they need free places."""
+    def _is_worth_moves(self, borrower: PoolInfo) -> bool:
+        """Moves only rearrange capacity. If none is spare, they are worth it only for a pool that starves."""
         state = self._state
-        return bool(state.free_nodes) and fits(
-            borrower.size, state.spare(state.capacity, borrower.tenant, EVER, EVER)
-        )
+        spare = state.spare(state.capacity, borrower.tenant, EVER, EVER)
+        return not borrower.whole.replicas or (bool(state.free_nodes) and fits(borrower.size, spare))
 
     def _forget_served(self, blocked: Mapping[PoolInfo, int]) -> None:
         for pool in list(self._nominations):
@@ -144,15 +155,28 @@ class Relocator:
             found.append(vacancy)
         return found
 
-    def _start(self, pool: PoolInfo, vacancies: list[Vacancy], victims: VictimSelector, time: float) -> bool:
+    def _start(
+        self,
+        pool: PoolInfo,
+        vacancies: list[Vacancy],
+        marked: list[WorkerInfo],
+        victims: VictimSelector,
+        time: float,
+    ) -> bool:
         each, tier = self._nominations[pool], self._tier(pool)
         movers = [worker for vacancy in vacancies for worker in vacancy.movers]
         pool.nominated_nodes = [*self._booked_nodes(pool), *(vacancy.node for vacancy in vacancies)]
         earlier = each.tenants if pool.nominated_nodes else set()
         each.tenants = earlier | {worker.pool.tenant for worker in movers}
+        each.places = [place for vacancy in vacancies for place in vacancy.places]
+        # Workers move only once their places are free, so the borrowers there go first.
+        going: list[WorkerInfo] = []
+        for vacancy in vacancies:
+            in_use = vacancy.still_in_use()
+            going += [worker for worker in marked if worker.node in in_use] if in_use else vacancy.movers
         moved = [
             victims.drain(worker) if worker.busy else victims.remove(worker, "RoomNeeded", tier)
-            for worker in movers
+            for worker in going
             if worker.stage.takes_tasks
         ]
         each.has_moved = any(moved)
