@@ -1,5 +1,6 @@
 """Runs one world on the simulated cluster, with the auditor listening, and counts what it exercised."""
 
+import math
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from sublet.simulation.actors.placed_tasks import PlacedTasks
 from sublet.simulation.cluster_setup import build_engine
 from sublet.simulation.engine import Actor
 
-_POD_START_S = 5
+_HOUR_S = 3600
 _MOST_EVENTS = 20_000
 """Far more than any of these small worlds needs, so that a loop within one instant ends the run."""
 
@@ -60,6 +61,17 @@ def try_world(seed: int, scaler: type[Scaler] = Scaler, log: list[str] | None = 
 class _SteadyApplications(SimulatedApplications):
     """Replaces each task of the steady phase in the instant in which it finishes."""
 
+    def __init__(self, world: SharedWorld, publish: Callable[[events.AnyTaskEvent], None]) -> None:
+        super().__init__(world.policy, world.workload, publish, world.seed)
+        self._tick_s = world.tick_s
+
+    def next_time(self) -> float | None:
+        """Tasks end only on a tick, or when something else happens. Steady tasks have longer ticks."""
+        if (due := super().next_time()) is None:
+            return None
+        tick_s = self._tick_s * (4 if due - START > _HOUR_S else 1)
+        return START + math.ceil((due - START) / tick_s) * tick_s
+
     def follow_up(self, task: WorkloadTask, time: float) -> WorkloadTask:
         name, _, generation = task.event.task.partition(".")
         event = task.event.model_copy(update={"task": f"{name}.{int(generation or 0) + 1}"})
@@ -73,7 +85,7 @@ class _SharingRun(Actor):
         self._world = world
         self._scaler = scaler
         self._log = log
-        self._engine = engine = build_engine(world.policy, world.nodes, _POD_START_S, START)
+        self._engine = engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
         tasks = world.workload.tasks
         self._gangs = {task.event.task: task.event for task in tasks if task.event.placement}
         """The gangs and holds that are not running and have not ended."""
@@ -81,7 +93,7 @@ class _SharingRun(Actor):
         engine.leave_out(["balancer", "warmer", *([] if self._gangs else ["reserver"])])
         self._saved = SavedRows()
         engine.controllers["scaler"] = scaler(self._saved.reopen(), Shard())
-        self._applications = _SteadyApplications(world.policy, world.workload, engine.publish, world.seed)
+        self._applications = _SteadyApplications(world, engine.publish)
         self._placed = PlacedTasks(world.policy, world.workload, engine)
         self._auditor = Auditor(world.policy)
         for name, node in engine.cluster.nodes.items():

@@ -5,7 +5,7 @@ steady: each pool keeps a fixed number of tasks open, since a new one replaces e
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, NamedTuple
 
@@ -48,6 +48,9 @@ class SharedWorld:
     cancels_gangs: bool
     """Whether the gangs that still wait are cancelled as the steady phase begins."""
     end_s: float
+    tick_s: int
+    """Tasks are submitted, and mostly end, at multiples of this. A run costs about as much as it has instants."""
+    pod_start_s: float
 
 
 def draw_world(seed: int) -> SharedWorld:
@@ -62,9 +65,11 @@ def draw_world(seed: int) -> SharedWorld:
     if random.random() < 0.3:
         pools = random.choices(policy.pools, k=random.randint(1, 3))
         tasks += [placed_task(random, pool, number, token_chance=0) for number, pool in enumerate(pools)]
+    tick_s = random.choice([1, 60, *[300] * 6])
+    tasks = [replace(task, submit=task.submit // tick_s * tick_s) for task in tasks]
     times_s = sorted(random.sample(range(300, STEADY_FROM_S + 600), random.choice([0, 1, 1, 2, 3])))
     edits = [Edit(at_s, organisation.edit(), organisation.policy()) for at_s in times_s]
-    end_s = STEADY_FROM_S + random.choice([*[5] * 12, 10, 10, 10, 30]) * _HOUR_S
+    end_s = STEADY_FROM_S + random.choice([*[5] * 16, 10, 10, 10, 30]) * _HOUR_S
     restarts_s = [
         random.randint(1, random.choice([STEADY_FROM_S, end_s])) for _ in range(random.randint(0, 3))
     ]
@@ -77,6 +82,8 @@ def draw_world(seed: int) -> SharedWorld:
         sorted(restarts_s),
         cancels_gangs=random.random() < 0.5,
         end_s=end_s,
+        tick_s=tick_s,
+        pod_start_s=random.choice([0, 0, 5]),
     )
 
 
@@ -97,7 +104,7 @@ def _node_groups(random: Random) -> list[_Document]:
 
 def _steady_tasks(random: Random, tenant: str, pool: str) -> list[WorkloadTask]:
     at_s = STEADY_FROM_S + random.choice([0, 0, 300, 600])
-    duration_s = random.choice([_HOUR_S, _HOUR_S, _HOUR_S, 2400, _ENDLESS_S])
+    duration_s = random.choice([_HOUR_S, _HOUR_S, _HOUR_S, _HOUR_S, 2400, _ENDLESS_S])
     events = (
         TaskSubmitted(task=f"{pool}-steady-{number}", tenant=tenant, pool=pool)
         for number in range(random.choice([0, 1, 2, 4, 8]))

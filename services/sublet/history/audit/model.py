@@ -214,6 +214,13 @@ class AuditModel:
             worker = self.worker_named(pool, name)
             worker.removed = True
             pool.remove_staying(worker)
+            if not (worker.ending or worker.eviction):
+                pool.being_removed[worker] = None
+        # No event names a worker that is kept after all, but the count shows when all of them are.
+        if event.reason == "Kept" and event.replicas >= len(pool.staying) + len(pool.being_removed):
+            for worker in pool.being_removed:
+                pool.add_staying(worker)
+            pool.being_removed.clear()
         pool.from_zero |= event.previous == 0
         pool.replicas = event.replicas
         pool.unseen = max(0, event.replicas - len(pool.staying))
@@ -246,6 +253,7 @@ class AuditModel:
         worker.lost |= event.reason == "StorageLimitExceeded"
         if gone or event.reason == "Terminating":
             worker.ending_since = min(worker.ending_since, self.time)
+            pool.being_removed.pop(worker, None)
         if was_staying and not worker.ending:
             pool.add_staying(worker)
 
@@ -292,6 +300,7 @@ class AuditModel:
 
     def apply_eviction(self, worker: AuditedWorker, envelope: Envelope) -> None:
         worker.eviction = envelope
+        worker.pool.being_removed.pop(worker, None)
         worker.pool.remove_staying(worker)
 
     def apply_hold(self, event: HoldChanged) -> None:

@@ -35,6 +35,8 @@ class AuditedPool:
     staying: dict[str, "AuditedWorker"] = field(default_factory=dict)
     """The workers that are not being removed. Only `add_staying` and `remove_staying` change this."""
     staying_shapes: Counter[PodShape] = field(default_factory=Counter)
+    being_removed: dict["AuditedWorker", None] = field(default_factory=dict)
+    """The workers that a scale-down has named, and whose pods are not yet terminating."""
     requests: Requests = ()
     """The requests of its newest pod."""
     gated_size: Counter[str] = field(default_factory=Counter)
