@@ -4,7 +4,7 @@ import pytest
 
 from sublet.api.events import TaskPlaced
 from sublet.controllers.scaler.gangs.admission import OVERDUE_AFTER_S
-from tests.scenario import KILL_AFTER, POD_START, Scenario, department, hosts, tenant
+from tests.scenario import KILL_AFTER, POD_START, Scenario, department, hosts, node, pool, tenant
 
 
 def tenants_in_turn(grid):
@@ -60,3 +60,10 @@ def test_a_turn_that_kept_nobody_waiting_costs_no_pause():
     assert grid.starts("a")[0] > OVERDUE_AFTER_S
     grid.submit("b", 60, seconds=95).run(until=11_010).place("a", count=3).run(until=12_000)
     assert grid.starts("a")[1] <= 11_010 + OVERDUE_AFTER_S + 95 + KILL_AFTER
+
+
+def test_a_gang_that_could_move_nobody_tries_again_as_soon_as_a_node_is_added():
+    keeper = tenant("b", pool(size=2, min_replicas=1), reserved=2)
+    grid = Scenario(tenant("a"), keeper, nodes=[node("n1", 2), node("n2", 1)]).run(until=10)
+    grid.place("a", select="node.name == 'n1'").run(until=700).cluster.put_node(node("n3", 2))
+    assert grid.run(until=1000).starts("a") == [700 + POD_START]

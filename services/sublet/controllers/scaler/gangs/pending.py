@@ -74,6 +74,8 @@ class PendingGang:
     min_backoff_until: float = 0
     """Until then the backoff stands even if its cause is gone."""
     min_backoff_s: float = FIRST_BACKOFF_S
+    stuck_on: tuple[int, int] | None = None
+    """If it backs off because it could book nothing, the `FeasibilityCache.versions` at the time."""
     timeout_at: float | None = None
     timeout_s: float = FIRST_TIMEOUT_S
     may_relocate_at: float = 0
@@ -131,6 +133,7 @@ class PendingGang:
         """Back off exponentially after the gang loses its nodes, to avoid livelock."""
         self.backoff_until = time + max(at_least_s, self.next_backoff_s())
         self.min_backoff_until = time + self.min_backoff_s
+        self.stuck_on = None
 
     def end_backoff(self) -> None:
         """End the backoff early. Each time that proves wrong, the next early end takes twice as long."""
@@ -165,11 +168,12 @@ class PendingGang:
         self.backoff_s = min(2 * current_s, MAX_BACKOFF_S)
         return current_s
 
-    def check_timeout(self, time: float) -> bool:
+    def check_timeout(self, time: float, versions: tuple[int, int]) -> bool:
         """Time out a gang that makes no progress, or keeps capacity empty to which other tasks are entitled.
 
         The gang then backs off for as long as it waited. Its next timeout is twice as long, so that one is
-        eventually long enough. Return whether it has just timed out.
+        eventually long enough. One that could book nothing has kept nothing empty, so its backoff does not
+        grow. Return whether it has just timed out.
         """
         wanting = [pool for pool in self.pool.tenant.pools if pool.sizing.needed > pool.workers.replicas]
         blocks_reserved = any(not pool.tenant.quota.would_borrow(pool.size) for pool in wanting)
@@ -179,6 +183,9 @@ class PendingGang:
             self.timeout_at = time + self.timeout_s
         elif self.timeout_at <= time:
             self.back_off(time, self.timeout_s)
+            if self.unschedulable:
+                self.backoff_until = time + FIRST_TIMEOUT_S
+                self.stuck_on = versions
             self.timeout_at = None
             self.timeout_s *= 2
             self.given_up[self.flavor] += 1

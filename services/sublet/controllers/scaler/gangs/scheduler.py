@@ -95,7 +95,7 @@ class GangScheduler:
         self._drain_and_grant_holds(victims)
         self._queue.save_bookings()
         waiting = [gang for gang in self._reservations if gang.stand_in.loans or self._is_stuck(gang)]
-        timed_out = [gang for gang in waiting if gang.check_timeout(self._time)]
+        timed_out = [gang for gang in waiting if gang.check_timeout(self._time, self._feasibility.versions)]
         resumed = self._end_needless_backoffs()
         if not self._queue.pending:
             self._feasibility.clear()
@@ -228,11 +228,13 @@ class GangScheduler:
         self._held_nodes.withdraw_stale_notices(holds, self._time)
 
     def _end_needless_backoffs(self) -> bool:
-        """Let a gang try again if its room is still unwanted after all others have had their turn."""
+        """Let a gang try again if its room is unwanted, or if it was stuck and the nodes have changed."""
         resumed, lacking_room = False, set[tuple[str, str]]()
         for gang in self._admission.backing_off:
             if gang.min_backoff_until <= self._time and gang.shape not in lacking_room:
-                if gang.fits_unwanted(self._feasibility.of(gang, self._time).nodes, self._state):
+                nodes = self._feasibility.of(gang, self._time).nodes
+                has_new_nodes = gang.stuck_on not in (None, self._feasibility.versions)
+                if has_new_nodes or gang.fits_unwanted(nodes, self._state):
                     gang.end_backoff()
                     resumed = True
                 else:
