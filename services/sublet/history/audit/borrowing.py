@@ -34,9 +34,10 @@ def _is_borrowed(
     for each, count in held:
         groups[_requested(each, reserved)].append((each, count))
     own = _requested(size, reserved)
+    alike = groups[own]
     for name in own:
         ahead = (workers for group, workers in groups.items() if name in group and not group <= own)
-        if _total(groups[own], name) + sum(fitting(each, name, reserved) for each in ahead) > reserved[name]:
+        if _total(alike, name) + sum(fitting(each, name, reserved) for each in ahead) > reserved[name]:
             return True
     return not own
 
