@@ -264,3 +264,11 @@ def test_a_pool_keeps_asking_for_its_only_flavor():
     grid = elastic(team("a", gpus(a100=2), flavors=["a100"]), nodes=[gpu_node("small", "t4", 8)])
     grid.submit("a").run(until=2000).cluster.put_node(gpu_node("big", "a100", 8))
     assert (grid.run(until=2010).flavors_of("a"), grid.pods_started()) == ({"a100": 1}, 1)
+
+
+def test_the_flavors_of_nodes_that_have_come_and_gone_are_forgotten():
+    grid = elastic(team("a", gpus(t4=1)), nodes=[gpu_node("small", "t4", 8)]).submit("a")
+    for number in range(1, 21):
+        grid.cluster.put_node(gpu_node(f"spot-{number}", "t4", 1))
+        grid.run(until=10 * number).cluster.remove_node(f"spot-{number}", 10 * number)
+    assert len(grid.run(until=300).engine.controllers["scaler"].planners[0].grid.flavors._of_node) <= 4

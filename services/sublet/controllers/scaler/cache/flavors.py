@@ -1,7 +1,7 @@
 """Finds the flavor of each node of a grid, and splits a Pool into one part for each of its flavors."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -46,6 +46,12 @@ class GridFlavors:
         """Whether the node no longer has the flavor in which it is counted."""
         is_known = name in self._of_node and name in self._cache.nodes
         return is_known and self._of_node[name] != self._by_labels(name)
+
+    def forget_gone_nodes(self, counted: Container[str]) -> None:
+        """Node names come and go with a node autoscaler. This does its work only once many have gone."""
+        if len(self._of_node) > 2 * len(self._cache.nodes):
+            used = {each.pod.node for each in self._cache.worker_pods.values()} | self._cache.nodes.keys()
+            self._of_node = {n: flavor for n, flavor in self._of_node.items() if n in used or n in counted}
 
     def _by_labels(self, name: str) -> str | None:
         node = self._cache.nodes.get(name)

@@ -102,6 +102,8 @@ class GridCache:
             self.nodes.sync(name)
         if changes.nodes and self.state.topology is not None:
             self.state.topology.forget_nodes()
+        if changes.nodes:
+            self.flavors.forget_gone_nodes(self.state.nodes)
         has_demand = False
         for key in changes.demand:
             has_demand |= self._sync_demand(key, time)
