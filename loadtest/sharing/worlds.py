@@ -69,7 +69,7 @@ def draw_world(seed: int) -> SharedWorld:
     tasks = [replace(task, submit=task.submit // tick_s * tick_s) for task in tasks]
     times_s = sorted(random.sample(range(300, STEADY_FROM_S + 600), random.choice([0, 1, 1, 2, 3])))
     edits = [Edit(at_s, organisation.edit(), organisation.policy()) for at_s in times_s]
-    end_s = STEADY_FROM_S + random.choice([*[5] * 16, 10, 10, 10, 30]) * _HOUR_S
+    end_s = STEADY_FROM_S + random.choice([*[6] * 16, 10, 10, 10, 30]) * _HOUR_S
     restarts_s = [
         random.randint(1, random.choice([STEADY_FROM_S, end_s])) for _ in range(random.randint(0, 3))
     ]
@@ -104,7 +104,7 @@ def _node_groups(random: Random) -> list[_Document]:
 
 def _steady_tasks(random: Random, tenant: str, pool: str) -> list[WorkloadTask]:
     at_s = STEADY_FROM_S + random.choice([0, 0, 300, 600])
-    duration_s = random.choice([_HOUR_S, _HOUR_S, _HOUR_S, _HOUR_S, 2400, _ENDLESS_S])
+    duration_s = random.choice([3300, 3300, 3300, 3300, 2200, _ENDLESS_S])
     events = (
         TaskSubmitted(task=f"{pool}-steady-{number}", tenant=tenant, pool=pool)
         for number in range(random.choice([0, 1, 2, 4, 8]))
