@@ -93,7 +93,8 @@ async def consume_kafka(bootstrap: str, pool: str) -> None:
 
 async def consume_redis(url: str, pool: str) -> None:
     """Messages wait for up to two seconds, so that the list's length keeps changing."""
-    async with Redis.from_url(url) as client:
+    # With a timeout, this client can swallow its task's cancellation on Python 3.11.
+    async with Redis.from_url(url, socket_timeout=None) as client:
         while True:
             await asyncio.sleep(random.uniform(0, 2))
             await client.lpop(pool, 100)

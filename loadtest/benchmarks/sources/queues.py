@@ -58,7 +58,8 @@ async def kafka_topics(bootstrap: str, pools: Sequence[str]) -> AsyncIterator[Pu
 
 @asynccontextmanager
 async def redis_lists(url: str) -> AsyncIterator[Put]:
-    async with Redis.from_url(url) as client:
+    # With a timeout, this client can swallow its task's cancellation on Python 3.11.
+    async with Redis.from_url(url, socket_timeout=None) as client:
         await client.ping()
         yield lambda pool: client.rpush(pool, "task")
 
