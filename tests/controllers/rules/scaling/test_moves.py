@@ -216,3 +216,17 @@ def test_a_steady_demand_ends_in_a_steady_state(seed):
     before = grid.pods_started(), len(grid.evictions)
     grid.run(until=9000)
     assert (grid.pods_started(), len(grid.evictions)) == before
+
+
+def test_a_minimum_that_moves_for_a_borrower_never_counts_on_the_node_that_it_leaves():
+    grid = Scenario(
+        tenant("a", pool(size=3)),
+        tenant("c", weight=0.01),
+        tenant("d", pool(min_replicas=2), reserved=2),
+        capacity=5,
+        nodes=[node("big", 4)],
+    )
+    grid.submit("c", seconds=[1000, 1000]).run(until=50).cluster.put_node(node("small", 1))
+    grid.run(until=100).submit("a")
+    assert {grid.run(until=time).workers["d"] for time in range(130, 1100, 30)} == {2}
+    assert (grid.nodes_of("a"), grid.nodes_of("d"), grid.served) == ({"big": 1}, {"big": 1, "small": 1}, [])

@@ -19,7 +19,7 @@ from sublet.controllers.scaler.preemption.claimable import claimable
 from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import surplus_workers
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
-from sublet.controllers.scaler.sizes import fits
+from sublet.controllers.scaler.sizes import Size, fits
 
 FIRST_PERIOD_S = 600
 LENDING_PERIODS = 8
@@ -44,6 +44,8 @@ class RoomLender:
         self._rows = rows
         self._pools = {pool: None for pool in state.pools if pool.id in rows}
         self._sizes = {pool.size for pool in state.pools}
+        self._fitting: list[Size] = []
+        """The sizes of worker that fit in the capacity that is free now."""
         self.making_way: set[PoolInfo] = set()
         """The pools that get nothing beyond their share, since it would keep their tenant from a claim."""
         self.due: float | None = None
@@ -57,6 +59,9 @@ class RoomLender:
             pool.lends_room = False
         for pool in [pool for pool in self._pools if pool not in below]:
             del self._pools[pool], self._rows[pool.id]
+        self._fitting = (
+            [size for size in self._sizes if fits(size, self._state.capacity.free)] if below else []
+        )
         for pool in below:
             if pool in self._pools or self._keeps_room_empty(pool):
                 self._pools[pool] = None
@@ -97,10 +102,8 @@ class RoomLender:
 
     def _keeps_room_empty(self, pool: PoolInfo) -> bool:
         """A quick, necessary test: the pool waits for busy workers, and a smaller worker may fit now."""
-        state = self._state
-        return bool(pool.loans and pool.loans[-1].due == SOMEDAY and state.free_nodes) and any(
-            not fits(pool.size, size) and fits(size, state.capacity.free) for size in self._sizes
-        )
+        waits = bool(pool.loans) and pool.loans[-1].due == SOMEDAY
+        return waits and any(not fits(pool.size, size) for size in self._fitting)
 
     def _is_wanted(self, pool: PoolInfo) -> bool:
         """Whether another pool with waiting tasks could start a worker, but for this one's loans."""

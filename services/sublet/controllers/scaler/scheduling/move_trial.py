@@ -6,10 +6,12 @@ for each of them. Only if all of that succeeds may they move.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
+from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, SOMEDAY
@@ -21,6 +23,8 @@ from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, pl
 
 MAX_NODES = 8
 """How many nodes with different workers in the way are tried for one waiting worker."""
+_LAST_CLAIM = FOR_CLAIMS / 2
+"""A time after every real claim, which a claimant's search still respects."""
 
 
 class Vacancy(NamedTuple):
@@ -54,12 +58,12 @@ class MoveTrial:
         for vacancy in islice(self._vacancies(pool, tier), MAX_NODES):
             for movers in self._with_surplus(pool, vacancy.movers):
                 checkpoint = self._state.checkpoint()
-                if (
-                    all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
-                    and self._book(pool, tier)
-                    and (places := self._book_places(movers, tier)) is not None
-                ):
-                    return Vacancy(vacancy.node, movers, places)
+                have_gone = all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
+                if have_gone and self._book(pool, tier):
+                    with hiding([(vacancy.node, vacancy.node.size)]):
+                        places = self._book_places(movers, tier)
+                    if places is not None:
+                        return Vacancy(vacancy.node, movers, places)
                 self.undo(checkpoint)
         return None
 
@@ -69,10 +73,8 @@ class MoveTrial:
 
     def _vacancies(self, pool: PoolInfo, tier: CapacityTier) -> Iterator[Vacancy]:
         """Judge nodes by sizes alone. The best needs the fewest more busy workers to be drained."""
-        found: list[Vacancy] = []
-        for node in pool.nodes.open.values():
-            if fits(pool.size, node.size):
-                found += self._vacancies_on(node, pool, tier)
+        nodes = (node for node in pool.nodes.open.values() if fits(pool.size, node.size))
+        by_node = [ways for node in nodes if (ways := list(self._vacancies_on(node, pool, tier)))]
 
         def cost(vacancy: Vacancy) -> tuple[int, int, int, str]:
             new = [worker for worker in vacancy.movers if not worker.stage.is_draining]
@@ -80,7 +82,7 @@ class MoveTrial:
             return sum(worker.busy for worker in new), working, len(new), vacancy.node.name
 
         seen = set()
-        for vacancy in sorted(found, key=cost):
+        for vacancy in chain.from_iterable(sorted(by_node, key=lambda ways: cost(ways[0]))):
             if (kind := tuple(worker.pool for worker in vacancy.movers)) not in seen:
                 seen.add(kind)
                 yield vacancy
@@ -105,10 +107,14 @@ class MoveTrial:
         able = [w for w in workers if (w.stage.takes_tasks if reclaims else w.stage.is_running)]
         able = sorted(filter(self._may_move, able), key=_move_order)
         ready = [worker for worker in able if not worker.busy or worker in self._finished]
-        lack = at_least_zero(minus(pool.size, spare))
-        lack = tuple([need and amount for need, amount in zip(pool.size, lack, strict=True)])
-        if (movers := _cover(lack, [*ready, *draining, *able])) is not None:
-            yield Vacancy(node, list(dict.fromkeys([*movers, *draining])))
+        lack = tuple(
+            [need - have if need else -UNLIMITED for need, have in zip(pool.size, spare, strict=True)]
+        )
+        # The first order frees the room soonest, and the second needs the fewest places.
+        surplus = [worker for worker in able if worker.pool.below_share < 0]
+        for order in ([*ready, *draining, *able], [*draining, *surplus, *able]):
+            if (movers := _cover(lack, order)) is not None:
+                yield Vacancy(node, list(dict.fromkeys([*movers, *draining])))
 
     def _may_move(self, worker: WorkerInfo) -> bool:
         pool = worker.pool
@@ -164,6 +170,18 @@ class MoveTrial:
         return ScaleUp(self._state, self._victims, None, pool, tier, self._time).add()
 
 
+@contextmanager
+def hiding(room: list[tuple[NodeInfo, Size]]) -> Iterator[None]:
+    """Meanwhile no search finds this room, and no claim is broken."""
+    for node, size in room:
+        node.add(_LAST_CLAIM, size, -1)
+    try:
+        yield
+    finally:
+        for node, size in room:
+            node.add(_LAST_CLAIM, size, +1)
+
+
 def surplus_workers(pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
     """The workers that the pool has beyond its share. Those that drain already come first."""
     workers = [
@@ -195,9 +213,16 @@ def _wholly_borrowed(workers: list[WorkerInfo], claimant: TenantQuota) -> set[Wo
 
 
 def _cover(lack: Size, workers: list[WorkerInfo]) -> list[WorkerInfo] | None:
+    """The first workers that free enough together, without any that a later one has made needless."""
     chosen = []
     for worker in dict.fromkeys(workers):
-        if any(map(min, lack, worker.size)):
+        if any(map(min, at_least_zero(lack), worker.size)):
             chosen.append(worker)
-            lack = at_least_zero(minus(lack, worker.size))
-    return None if any(lack) else chosen
+            lack = minus(lack, worker.size)
+    if max(lack) > 0:
+        return None
+    for worker in chosen[::-1]:
+        if max(without := plus(lack, worker.size)) <= 0:
+            chosen.remove(worker)
+            lack = without
+    return chosen

@@ -5,16 +5,16 @@ room that they leave is nominated for the waiting worker, as kube-scheduler nomi
 Until all of it is free, only workers that a notice can remove again may use it.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.calendar import EVER
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
-from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy
-from sublet.controllers.scaler.sizes import Size, fits
+from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
+from sublet.controllers.scaler.sizes import fits
 
 FIRST_RETRY_S = 5
 MAX_RETRY_S = 60
@@ -22,8 +22,6 @@ MAX_MOVE_BACKOFF_S = 3600
 """Moves that gain a pool nothing are repeated ever more slowly, to avoid livelock."""
 MAX_WORKERS = 64
 """For how many of a pool's workers room is made at a time."""
-_LAST_CLAIM = FOR_CLAIMS / 2
-"""A time after every real claim, which a claimant's search still respects."""
 
 
 @dataclass(eq=False, slots=True)
@@ -83,7 +81,7 @@ class Relocator:
             for worker, place in each.places
             if worker.pool is not pool and worker.stage.is_replica and not _is_reserved(pool)
         ]
-        return _hiding(hidden) if hidden else nullcontext()
+        return hiding(hidden) if hidden else nullcontext()
 
     def make_room(
         self,
@@ -192,14 +190,3 @@ class Relocator:
 def _is_reserved(pool: PoolInfo) -> bool:
     """Whether the reservation of its team, or of a department above, would cover the pool's next worker."""
     return not all(level.would_borrow(pool.size) for level in pool.tenant.quota.path)
-
-
-@contextmanager
-def _hiding(room: list[tuple[NodeInfo, Size]]) -> Iterator[None]:
-    for node, size in room:
-        node.add(_LAST_CLAIM, size, -1)
-    try:
-        yield
-    finally:
-        for node, size in room:
-            node.add(_LAST_CLAIM, size, +1)
