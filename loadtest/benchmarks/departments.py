@@ -13,7 +13,7 @@ from sublet.controllers.scaler.service import WORK_PER_PLAN, Scaler
 from sublet.runtime.process import collect_garbage_seldom
 
 _WARM_UP_S = 5
-_FLAT = Layout(nodes=1, cores=8, open_tasks=40)
+_FLAT = Layout(nodes=1, cores=4, open_tasks=20)
 LAYOUTS = {
     "Flat": _FLAT,
     "Flat, 4 flavors": _FLAT._replace(flavors=4),
@@ -34,7 +34,7 @@ def filled(teams: int, layout: Layout) -> tuple[LargeGrid, TimedController]:
 
 @click.command(help=__doc__)
 @click.option("--tenants", type=click.IntRange(10), default=1000, show_default=True)
-@click.option("--seconds", type=click.IntRange(1), default=10, show_default=True, help="Of simulated time.")
+@click.option("--seconds", type=click.IntRange(1), default=6, show_default=True, help="Of simulated time.")
 def main(tenants: int, seconds: int) -> None:
     collect_garbage_seldom()
     runs = [filled(tenants, layout) for layout in LAYOUTS.values()]

@@ -1,5 +1,7 @@
 """Counts what reservations still cover, as wanted workers are added and victims are taken one by one."""
 
+from collections import defaultdict
+
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.quota.usage import GroupedUsage
 from sublet.controllers.scaler.sizes import Size
@@ -11,13 +13,14 @@ class TrialUsage:
     def __init__(self, *, after_notices: bool = False) -> None:
         self._after_notices = after_notices
         self._usage: dict[TenantQuota, GroupedUsage] = {}
+        self._uncounted: defaultdict[TenantQuota, list[tuple[Size, int]]] = defaultdict(list)
+        """What `take` adds counts at a level only once that is asked about, as most departments never are."""
 
     def add(self, team: TenantQuota, size: Size, count: int = 1) -> None:
         """Count so many more workers of the team, or fewer if `count` is negative."""
         for level in team.path if count else ():
-            if level not in self._usage:
-                self._usage[level] = self._of(level).copy()
-            self._usage[level].add(level.group_of(size), size, count)
+            self._uncounted[level].append((size, count))
+            self._of(level)
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
@@ -25,7 +28,8 @@ class TrialUsage:
             return 0
         for each in team.path[: team.path.index(level)]:
             count = min(count, each.room_below_limit(size, self._of(each)))
-        self.add(team, size, count)
+        for each in team.path:
+            self._uncounted[each].append((size, count))
         return count
 
     def has_room(self, level: TenantQuota, size: Size) -> bool:
@@ -38,4 +42,9 @@ class TrialUsage:
         return bool(levels) and all(level.borrows_with(size, self._of(level)) for level in levels)
 
     def _of(self, level: TenantQuota) -> GroupedUsage:
-        return self._usage.get(level) or (level.usage_after_notices if self._after_notices else level.usage)
+        actual = level.usage_after_notices if self._after_notices else level.usage
+        for size, count in self._uncounted.pop(level, ()):
+            if level not in self._usage:
+                self._usage[level] = actual.copy()
+            self._usage[level].add(level.group_of(size), size, count)
+        return self._usage.get(level, actual)

@@ -231,6 +231,8 @@ class TenantQuota:
         return self.borrows_with(size, usage)
 
     def would_borrow(self, size: Size, workers: int = 1) -> bool:
+        if workers and not self._limits_borrowing:
+            return self.room_for(size, self.usage) < workers
         usage = self.usage.copy()
         usage.add(self.group_of(size), size, workers)
         return self.borrows_with(size, usage)
