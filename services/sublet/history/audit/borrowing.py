@@ -18,13 +18,13 @@ Workers = list[tuple[Counter[str], int]]
 """Sizes, each with a number of workers."""
 
 
-def may_be_borrowed(size: Counter[str], held: Workers, reserved: Amounts) -> bool:
+def may_be_borrowed(size: Counter[str], held: Workers, readings: list[Amounts]) -> bool:
     """`held` is all that the level holds, including the worker of this `size`."""
-    return _is_borrowed(size, held, reserved, _most_that_fits)
+    return any(_is_borrowed(size, held, reserved, _most_that_fits) for reserved in readings)
 
 
-def is_surely_borrowed(size: Counter[str], held: Workers, reserved: Amounts) -> bool:
-    return _is_borrowed(size, held, reserved, _least_that_fits)
+def is_surely_borrowed(size: Counter[str], held: Workers, readings: list[Amounts]) -> bool:
+    return all(_is_borrowed(size, held, reserved, _least_that_fits) for reserved in readings)
 
 
 def _is_borrowed(

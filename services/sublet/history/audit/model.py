@@ -117,9 +117,9 @@ class AuditModel:
         """How long after its time Sublet is sure to have acted on a task's event."""
         return self.lag_s(tenant) + self.tolerance.outage_s
 
-    def covered(self, level: str) -> dict[str, int]:
-        """What the level may hold without borrowing."""
-        return self.quotas.with_zeros(level, self.reservations.in_force(level))
+    def covered(self, level: str) -> list[Amounts]:
+        """What the level may hold without borrowing, in each reading of its reservation in force."""
+        return self.quotas.readings(level, self.reservations.in_force(level))
 
     def settled_in_force(self, tenant: str) -> dict[str, int] | None:
         """The reservation in force, or `None` if some service may not yet know of its last change."""

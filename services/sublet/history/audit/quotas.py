@@ -108,9 +108,15 @@ class AuditedQuotas:
         shared = self.path.get(other or "", ())
         return [level for level in self.path[tenant] if level == tenant or level not in shared]
 
-    def with_zeros(self, tenant: str, reserved: Amounts) -> dict[str, int]:
-        """A resource that only others reserve is theirs to take back, so the tenant has 0 of it."""
-        return dict.fromkeys(self.named[tenant], 0) | dict(reserved)
+    def readings(self, tenant: str, reserved: Amounts) -> list[Amounts]:
+        """The least and the most that a reservation may cover.
+
+        A resource that only others reserve is theirs to take back. So depending on what they want, the tenant
+        has anything from 0 of it to no bound.
+        """
+        if self.named[tenant] <= reserved.keys():
+            return [reserved]
+        return [dict.fromkeys(self.named[tenant], 0) | dict(reserved), reserved]
 
     def own_part(self, tenant: str, amounts: Amounts) -> dict[str, int]:
         """What is left of the amounts beyond the reservations of the tenant's children."""

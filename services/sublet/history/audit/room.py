@@ -50,7 +50,8 @@ class RoomSearch:
         there = model.on_node[self._node]
         free = self._size_of_node(self._node)
         free.subtract(self._load_of(self._node))
-        candidates = (worker for worker in there if not (worker.is_departing or worker.dedicated))
+        noticed_first = sorted(there, key=lambda worker: worker.notice is None)
+        candidates = (worker for worker in noticed_first if not (worker.is_departing or worker.dedicated))
         grid_size = None
         while True:
             if all(need <= free[name] for name, need in self._size.items()):
@@ -67,14 +68,14 @@ class RoomSearch:
     def _is_borrowed(self, worker: AuditedWorker) -> bool:
         model = self._model
         return worker.pool.key in model.quotas.size and all(
-            is_surely_borrowed(
-                model.size_of(worker), model.held(level, self._staying), model.covered(level)
-            )
+            is_surely_borrowed(model.size_of(worker), model.held(level, self._staying), model.covered(level))
             for level in model.quotas.levels_apart(worker.pool.tenant, self._pool.tenant)
         )
 
     def _staying(self, pool: AuditedPool) -> Counter[PodShape]:
-        return pool.staying_shapes - self._gone[pool] if pool in self._gone else pool.staying_shapes
+        """A worker under notice on another node is as good as gone, so it makes no other one borrowed."""
+        noticed = (each for each in pool.staying.values() if each.notice and each.node != self._node)
+        return pool.staying_shapes - Counter(each.shape for each in noticed) - self._gone.get(pool, Counter())
 
     def _occupying(self, pool: AuditedPool) -> Counter[PodShape]:
         shapes = present(pool) | granted(pool)

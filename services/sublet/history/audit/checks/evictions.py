@@ -218,7 +218,7 @@ def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Meas
         floor = accepted * min(proven[name], booked[name]) // max(booked[name], 1)
         reserved[name] = max(floor, in_force.get(name, 0))
     workers = model.held(level, held) + _claimed_below(model, level)
-    return may_be_borrowed(model.size_of(worker), workers, quotas.with_zeros(level, reserved))
+    return may_be_borrowed(model.size_of(worker), workers, quotas.readings(level, reserved))
 
 
 def _claimed_below(model: AuditModel, department: str) -> Workers:
@@ -254,7 +254,7 @@ def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | Non
         return None
     pools = model.pools_of(tenant)
     held = model.held(level, staying)
-    reserved = quotas.with_zeros(level, model.settled_in_force(level) or quotas.reserved[level])
+    reserved = quotas.readings(level, model.settled_in_force(level) or quotas.reserved[level])
     # A pool's template may have changed since its newest pod, but never to less than the policy says.
     sizes = [
         quotas.size_of(pool.key, PodShape(requests, flavor))

@@ -4,7 +4,7 @@ A level waits while its reservation covers a worker that one of its pools lacks,
 place for that worker without the borrowers that it may evict. The wait ends when the level gets a worker.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from sublet.api.units import format_time
@@ -112,10 +112,10 @@ class PromiseCheck:
     def _is_covered(self, level: str, pool: AuditedPool, flavor: str | None, held: Workers) -> bool:
         model = self._model
         size = model.size(pool, flavor)
-        reserved = model.covered(level)
-        if may_be_borrowed(size, [*held, (size, 1)], reserved):
+        if may_be_borrowed(size, [*held, (size, 1)], model.covered(level)):
             return False
         if level == pool.tenant:
             return True
-        taken: Counter[str] = model.with_unlent(pool.tenant, granted, model.quotas.reserved, below=level)
+        reserved = model.reservations.in_force(level)
+        taken = model.with_unlent(pool.tenant, granted, model.quotas.reserved, below=level)
         return not excess(taken + size, {name: amount for name, amount in reserved.items() if size[name]})
