@@ -1,7 +1,9 @@
 """Room that is being collected for a large worker is lent meanwhile."""
 
+import pytest
+
 from sublet.controllers.scaler.scheduling.lending import FIRST_PERIOD_S
-from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, department, pool, tenant
 
 HOUR = 3600
 SOON = 3 * POD_START
@@ -60,3 +62,30 @@ def test_a_restart_does_not_begin_the_period_again():
     grid = large_borrower(LONG).submit("b", 10).run(until=FIRST_PERIOD_S - 100).restart_scaler()
     assert grid.run(until=FIRST_PERIOD_S).workers["b"] == 1
     assert grid.run(until=10 + FIRST_PERIOD_S + SOON).workers["b"] == 4
+
+
+def lent_to(*others, **lender):
+    """Eight cores are being collected for a worker of tenant a, and b and c both want them."""
+    a = tenant("a", pool("large", size=9, priority=1), pool("small"), reserved=9, **lender)
+    grid = Scenario(a, *others, capacity=9).submit("small").run(until=10).submit("large").run(until=20)
+    return grid.submit("b", 20).submit("c", 20).run(until=100).workers
+
+
+@pytest.mark.parametrize(("heavy", "light"), ["bc", "cb"])
+def test_lent_room_is_divided_by_weight(heavy, light):
+    workers = lent_to(tenant(heavy, weight=3), tenant(light))
+    assert (workers[heavy], workers[light]) == (6, 2)
+
+
+@pytest.mark.parametrize(("sibling", "outsider"), ["bc", "cb"])
+def test_lent_room_goes_to_the_teams_of_the_same_department_first(sibling, outsider):
+    workers = lent_to(department("lab"), tenant(sibling, parent="lab"), tenant(outsider), parent="lab")
+    assert (workers[sibling], workers[outsider]) == (8, 0)
+
+
+def test_room_that_is_lent_to_a_team_of_the_same_department_is_taken_back():
+    a = tenant("a", pool("large", size=4, priority=1), pool("small"), reserved=4, parent="lab")
+    grid = Scenario(department("lab"), a, tenant("b", parent="lab"), capacity=4)
+    grid.submit("small", seconds=1000).run(until=10).submit("large").run(until=20).submit("b", 9)
+    assert grid.run(until=1000).workers == {"large": 0, "small": 1, "b": 3}
+    assert grid.run(until=1000 + GRACE + KILL_AFTER + SOON).workers == {"large": 1, "small": 0, "b": 0}
