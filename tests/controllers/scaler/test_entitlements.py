@@ -178,3 +178,13 @@ def test_reservations_that_collide_in_an_unreserved_resource_get_equal_parts_of_
 
     assert [due.shares for due in divide((30, 15), [team(10), team(20)])] == [(5,), (10,)]
     assert [due.shares for due in divide((30, 15), [team(20), team(10)])] == [(10,), (5,)]
+
+
+@pytest.mark.parametrize(("since", "expected"), [((1, 2), [(10,), (5,)]), ((2, 1), [(5,), (10,)])])
+def test_departments_that_collide_in_an_unreserved_resource_go_by_who_has_wanted_longest(since, expected):
+    def tenant(cores, *requests, **fields):
+        quota = Quota((cores, None), 1, (UNLIMITED,) * 2, (UNLIMITED,) * 2)
+        return TenantDemand(quota, requests, (0, 0), **fields)
+
+    teams = [tenant(None, PoolRequest((1, 1), 0, 0, 100), parent=n, since=since[n]) for n in (0, 1)]
+    assert [due.shares for due in divide((20, 15), [tenant(10), tenant(10), *teams])[2:]] == expected

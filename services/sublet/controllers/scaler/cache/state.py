@@ -102,11 +102,6 @@ class GridState:
                 if exceeds(without or self.nothing, spare, pool.size):
                     yield bookings[last]
 
-    def claimant_relying_on(self, victim: WorkerInfo) -> PoolInfo | None:
-        """A pool with a claim that would be broken if this worker stayed."""
-        broken = (self.broken_bookings(scope, FOR_CLAIMS, victim.due, victim.size) for scope in victim.scopes)
-        return next((booking.pool for bookings in broken for booking in bookings), None)
-
     def notice_due(self, claim: CapacityClaim) -> float:
         return claim.deadline + self.kill_after_s
 

@@ -32,6 +32,7 @@ class _Tree(NamedTuple):
     """The children of each department. A department comes after those below it."""
     roots: list[int]
     root_of: list[int]
+    depths: list[int]
     booked: Size
     """1 for each resource that anybody reserves."""
     vague: list[bool]
@@ -118,7 +119,8 @@ def _share_shortage(
 
     free = minus(capacity, total([guaranteed[i].held_back for i in tree.teams], axes))
     promised = total(named.values(), axes)
-    for i, children in tree.departments.items():
+    for i in sorted(tree.departments, key=lambda i: (-tree.depths[i], guaranteed[i].tie)):
+        children = tree.departments[i]
         promised = minus(promised, named[i])
         most = tuple(map(max, minus(free, promised), map(min, named[i], free)))
         below = tuple([guaranteed[child] for child in children])
@@ -170,6 +172,7 @@ def _tree(parents: tuple[int | None, ...], reservations: tuple[Reserved, ...]) -
         departments={i: children[i] for i in sorted(children, key=lambda i: -depths[i])},
         roots=[i for i, parent in enumerate(parents) if parent is None],
         root_of=root_of,
+        depths=depths,
         booked=booked,
         vague=[any(own is None and n for own, n in zip(each, booked, strict=True)) for each in reservations],
     )

@@ -281,11 +281,6 @@ class TenantQuota:
     def weight(self) -> float:
         return self._terms.weight
 
-    @property
-    def recently_borrowed(self) -> float:
-        """The dominant share that the tenant has borrowed of late, for its weight."""
-        return self._recent / self._terms.weight
-
     def borrowed_share(self, capacity: Size) -> float:
         """The dominant share of the capacity that the tenant uses beyond its reservation."""
         axes = zip(self.used, self.entitlement.reservation, capacity, strict=True)
