@@ -68,6 +68,10 @@ class Layout:
         ):
             yield {LABEL: installation}
 
+    def allocatable(self) -> Mapping[str, str]:
+        """What each node has."""
+        return manifests.ALLOCATABLE
+
     def grids(self, installation: str) -> Iterator[Json]:
         yield document(
             "Grid",
@@ -136,7 +140,7 @@ def installed(kafka: Kafka, plane: ControlPlane, layout: Layout, directory: Path
 def nodes_and_namespace(plane: ControlPlane, layout: Layout, name: str) -> Iterator[None]:
     with ExitStack() as undo:
         for number, labels in enumerate(layout.nodes(name)):
-            plane.add_node(f"{name}-{number}", labels=labels)
+            plane.add_node(f"{name}-{number}", layout.allocatable(), labels)
             undo.callback(plane.remove_node, f"{name}-{number}")
         plane.add_namespace(name)
         undo.callback(plane.remove_namespace, name)
