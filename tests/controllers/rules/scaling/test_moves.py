@@ -230,3 +230,17 @@ def test_a_minimum_that_moves_for_a_borrower_never_counts_on_the_node_that_it_le
     grid.run(until=100).submit("a")
     assert {grid.run(until=time).workers["d"] for time in range(130, 1100, 30)} == {2}
     assert (grid.nodes_of("a"), grid.nodes_of("d"), grid.served) == ({"big": 1}, {"big": 1, "small": 1}, [])
+
+
+def test_a_claim_that_fits_only_on_a_nominated_node_has_its_room_in_time():
+    def tenants():
+        yield tenant("a", pool(size={"cpu": 4, GPU: 1}), reserved={"cpu": 4, GPU: 1})
+        yield tenant("b", pool(max_replicas=2), reserved=2)
+        yield tenant("c", pool(size={"cpu": 1, GPU: 1}), reserved={"cpu": 1, GPU: 1})
+        yield tenant("d", pool(size={"cpu": 2, GPU: 1}))
+
+    grid = Scenario(*tenants(), capacity={"cpu": 12, GPU: 2}, nodes=[node("gpu", {"cpu": 4, GPU: 2})])
+    grid.submit("b", 2).submit("d").run(until=50).cluster.put_node(node("plain", 8))
+    grid.run(until=100).submit("a").run(until=200)
+    assert "WorkersMoving" in grid.warnings
+    assert grid.submit("c").run(until=200 + PROMISE).workers == {"a": 0, "b": 2, "c": 1, "d": 0}

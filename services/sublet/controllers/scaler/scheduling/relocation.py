@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import EVER
+from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
 from sublet.controllers.scaler.sizes import fits
@@ -36,6 +36,15 @@ class _Nomination:
     backoff_s: float = FIRST_RETRY_S
     has_moved: bool = False
     """Whether the last trial made workers move."""
+
+    def excludes(self, pool: PoolInfo) -> bool:
+        """Room for a claimant is closed to workers that no notice could remove again.
+
+        Room for a borrower is open to every claim, except those of the pools that have been given places.
+        """
+        if self.is_claim:
+            return pool.tenant in self.tenants or _is_reserved(pool)
+        return any(worker.pool is pool for worker, _ in self.places)
 
 
 class Relocator:
@@ -64,16 +73,14 @@ class Relocator:
         )
 
     def keep_out(self, pool: PoolInfo) -> AbstractContextManager[None]:
-        """Hide nominated room from a pool that has to move away, or whose next worker no notice removes.
-
-        The places that workers move to are hidden from other borrowers.
-        """
+        """Hide nominated room from the pool, and the places that workers move to if it only borrows."""
         hidden = [
             (node, waiting.size)
             for waiting, each in self._nominations.items()
-            if waiting.nominated_nodes and waiting is not pool
-            if pool.tenant in each.tenants or _is_reserved(pool)
+            if waiting.nominated_nodes and waiting is not pool and each.excludes(pool)
             for node in waiting.nominated_nodes
+            # A claim that is booked there already has been promised that room.
+            if not (pool in node.bookings and node.bookings[pool][0].due < FOR_CLAIMS)
         ]
         hidden += [
             (place.node, worker.size)
