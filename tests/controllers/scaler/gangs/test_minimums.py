@@ -36,17 +36,18 @@ def test_a_minimum_stays_if_the_only_other_place_is_another_minimums(placement):
 
 
 def test_a_minimum_that_makes_way_for_its_own_hold_does_not_lose_its_node_to_an_earlier_one():
-    keeper = tenant("b", pool(min_replicas=1), reserved=1)
-    grid = Scenario(tenant("a"), keeper, nodes=hosts(1, size=4)).run(until=60)
-    grid.place("a", exclusive=True).run(until=70).place("b", seconds=50, exclusive=True).run(until=DAY / 2)
+    keeper = tenant("b", pool(min_replicas=1, node_selector={"rack": "1"}), reserved=1)
+    grid = Scenario(tenant("a"), keeper, nodes=hosts(2, size=4)).change_node("n1", labels={"rack": "1"})
+    grid.run(until=60).place("a", exclusive=True, select="node.name == 'n1'")
+    grid.run(until=70).place("b", seconds=50, exclusive=True).run(until=DAY / 2)
     assert (grid.holds("a:1"), grid.placed("b:1")) == ([], [["n1"]])
     assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 1}, 3)
 
 
-def test_a_reserved_gang_has_a_minimum_moved_and_borrowers_evicted_within_its_grace():
+def test_a_reserved_gang_has_a_minimum_moved_and_a_gang_evicted_within_its_grace():
     keeper = tenant("b", pool(min_replicas=1), reserved=1)
     grid = Scenario(tenant("a", reserved=4), keeper, tenant("z"), nodes=hosts(1, size=4)).run(until=10)
-    grid.submit("z", 3).run(until=50).cluster.put_node(node("small", 1))
+    grid.place("z", count=3).run(until=50).cluster.put_node(node("small", 1))
     grid.place("a", count=4, topology="SingleHost").run(until=DAY / 2)
     assert grid.starts("a") == [50 + GRACE + POD_START]
     assert (grid.nodes_of("b"), len(grid.evictions), grid.pods_started()) == ({"small": 1}, 3, 9)
