@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sublet.api.policy import Policy
 from sublet.api.policy.departments import completed_reservations
-from sublet.api.policy.flavors import counted_in, split_flavor
+from sublet.api.policy.flavors import counted_in
 from sublet.api.policy.schedule import pool_at, reserved_at
 
 Amounts = Mapping[str, int]
@@ -64,7 +64,7 @@ class AuditedQuotas:
         }
         """By pool, the flavors that its workers may have."""
         self.named: dict[str, frozenset[str]] = {}
-        """By tenant, the resources that any tenant of its grid reserves now, without their flavors."""
+        """By tenant, the resources that any tenant of its grid reserves now."""
         self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
         self.reserved: dict[str, dict[str, int]] = {}
         """What each tenant asks for now. A department's reservation includes its children's."""
@@ -85,7 +85,7 @@ class AuditedQuotas:
         self.reserved = {name: exact(r) for name, r in completed_reservations(self.policy, written).items()}
         for grid in self.policy.grids:
             tenants = [each.name for each in self.policy.tenants_of(grid)]
-            named = {split_flavor(name)[0] for each in tenants for name in self.reserved[each]}
+            named = {name for each in tenants for name in self.reserved[each]}
             self.named |= dict.fromkeys(tenants, frozenset(named))
         self.until = min((until for _, until in (*scheduled.values(), *pools.values())), default=math.inf)
         return bool(before[0]) and before != (self.reserved, self.pool_specs)

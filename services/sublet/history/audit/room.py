@@ -67,9 +67,21 @@ class RoomSearch:
 
     def _is_borrowed(self, worker: AuditedWorker) -> bool:
         model = self._model
-        return worker.pool.key in model.quotas.size and all(
+        if worker.pool.key not in model.quotas.size or self._is_reserved_minimum(worker):
+            return False
+        return all(
             is_surely_borrowed(model.size_of(worker), model.held(level, self._staying), model.covered(level))
             for level in model.quotas.levels_apart(worker.pool.tenant, self._pool.tenant)
+        )
+
+    def _is_reserved_minimum(self, worker: AuditedWorker) -> bool:
+        """The part of a pool's minimum that fits in the reservation is never given up."""
+        pool = worker.pool
+        size = self._model.size_of(worker)
+        workers = self._staying(pool).total()
+        is_minimum = workers <= pool.spec.min_replicas
+        return is_minimum and not is_surely_borrowed(
+            size, [(size, workers)], self._model.covered(pool.tenant)
         )
 
     def _staying(self, pool: AuditedPool) -> Counter[PodShape]:
