@@ -47,19 +47,25 @@ class DepartmentNotices:
 
     def first_unjustified(self, team: TenantQuota) -> WorkerInfo | None:
         """The first victim that one of this team's departments no longer borrows when its turn comes."""
+        return None if self._is_plainly_justified(team) else self._play_out(team.path[-1])[1]
+
+    def _is_plainly_justified(self, team: TenantQuota) -> bool:
         relied_on = ((level, size) for level in team.path[1:] for size in self._relied_on.get(level, ()))
         is_plain = team.parent is None or team.path[-1] not in self._inside_claimant
-        if is_plain and all(is_borrowed_to_the_last(level, size) for level, size in relied_on):
-            return None
-        return self._play_out(team.path[-1])[1]
+        return is_plain and all(is_borrowed_to_the_last(level, size) for level, size in relied_on)
 
     def cancel_unjustified(self, teams: Iterable[TenantQuota], time: float) -> list[WorkerInfo]:
         """Cancel the notices that these teams' departments no longer justify, and return their workers."""
         reprieved: list[WorkerInfo] = []
         if not (self._relied_on or self._inside_claimant):
             return []
+        played: set[TenantQuota] = set()
         for team in {team.parent: team for team in teams if team.parent}.values():
-            while worker := self.first_unjustified(team):
+            # A whole tree is played out at once, so that answers for all its other teams too.
+            if (root := team.path[-1]) in played or self._is_plainly_justified(team):
+                continue
+            played.add(root)
+            while worker := self._play_out(root)[1]:
                 reprieved.append(worker)
                 self._state.cancel_departure(worker, time)
         return reprieved
@@ -106,6 +112,8 @@ class DepartmentNotices:
         for worker in (worker for pool in state.dirty.pools for worker in pool.workers.noticed):
             noticed[worker.claim.pool if worker.claim else ""].append(worker.size)
         for pool in (*state.dirty.pools, *state.gangs):
+            if not pool.claims and pool.sizing.share <= pool.workers.replicas:
+                continue
             if (department := pool.tenant.quota.parent) is None or department.path[-1] is not root:
                 continue
             # A booking that is dropped and made again in one plan must not cost a notice its ground.

@@ -22,16 +22,13 @@ from sublet.controllers.scaler.preemption.accounts import (
     named_account,
     noticed_in_departments,
 )
-from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, at_least_zero, minus, plus, total
 
 
 def is_borrowed_to_the_last(level: TenantQuota, size: Size) -> bool:
     """Whether a noticed worker is borrowed at this level even if all other victims go before it."""
-    usage = TrialUsage(after_notices=True)
-    usage.add(level, size)
-    return usage.can_lose(level, size, level)
+    return level.would_borrow(size, after_notices=True)
 
 
 def may_inherit(state: GridState, victim: WorkerInfo, heir: TenantQuota) -> bool:

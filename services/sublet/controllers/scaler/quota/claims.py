@@ -19,8 +19,7 @@ class TrialUsage:
     def add(self, team: TenantQuota, size: Size, count: int = 1) -> None:
         """Count so many more workers of the team, or fewer if `count` is negative."""
         for level in team.path if count else ():
-            self._uncounted[level].append((size, count))
-            self._of(level)
+            self._own(level).add(level.group_of(size), size, count)
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
@@ -42,9 +41,14 @@ class TrialUsage:
         return bool(levels) and all(level.borrows_with(size, self._of(level)) for level in levels)
 
     def _of(self, level: TenantQuota) -> GroupedUsage:
-        actual = level.usage_after_notices if self._after_notices else level.usage
         for size, count in self._uncounted.pop(level, ()):
-            if level not in self._usage:
-                self._usage[level] = actual.copy()
-            self._usage[level].add(level.group_of(size), size, count)
-        return self._usage.get(level, actual)
+            self._own(level).add(level.group_of(size), size, count)
+        return self._usage.get(level) or self._actual(level)
+
+    def _own(self, level: TenantQuota) -> GroupedUsage:
+        if level not in self._usage:
+            self._usage[level] = self._actual(level).copy()
+        return self._usage[level]
+
+    def _actual(self, level: TenantQuota) -> GroupedUsage:
+        return level.usage_after_notices if self._after_notices else level.usage

@@ -230,10 +230,11 @@ class TenantQuota:
             usage.add(self.group_of(each), each, -1)
         return self.borrows_with(size, usage)
 
-    def would_borrow(self, size: Size, workers: int = 1) -> bool:
+    def would_borrow(self, size: Size, workers: int = 1, *, after_notices: bool = False) -> bool:
+        usage = self.usage_after_notices if after_notices else self.usage
         if workers and not self._limits_borrowing:
-            return self.room_for(size, self.usage) < workers
-        usage = self.usage.copy()
+            return self.room_for(size, usage) < workers
+        usage = usage.copy()
         usage.add(self.group_of(size), size, workers)
         return self.borrows_with(size, usage)
 
