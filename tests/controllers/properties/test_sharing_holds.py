@@ -26,3 +26,21 @@ def test_a_scaler_that_stops_deciding_fails_its_world():
             return super().step(inputs, now)[:0]
 
     assert try_world(0, StuckScaler).kind in ("wait", "overdue")
+
+
+def known_fault(seed, reason):
+    return pytest.param(seed, marks=pytest.mark.xfail(strict=True, reason=reason))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed",
+    [
+        known_fault(125, "Borrowers on the only node that suits another borrower never make way for it."),
+        known_fault(199, "A team's plain pool makes no claim beside its GPU pool that fits nowhere."),
+        known_fault(234, "Two teams take an unreserved GPU in turn, by eviction."),
+    ],
+)
+def test_sharing_holds_in_a_hard_world(seed):
+    result = try_world(seed)
+    assert result.kind is None, result

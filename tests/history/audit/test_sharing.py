@@ -110,6 +110,7 @@ def kept_out(level, seconds):
     return grid.submit("a").run(until=12 * HOUR).submit("b").run(until=12 * HOUR + 1).log
 
 
+@pytest.mark.slow
 def test_a_starved_borrower_is_caught(level):
     history = kept_out(level, HOUR)
     assert Auditor(level.policy(0, 0)).read(history, [(100, level.policy(0, 0, limit=0))]) is None
@@ -117,6 +118,7 @@ def test_a_starved_borrower_is_caught(level):
     assert audit(level.policy(0, 0), history).rule == Rule.STARVED
 
 
+@pytest.mark.slow
 def test_a_wait_behind_long_tasks_is_no_starvation():
     level = Level("team")
     assert audit(level.policy(0, 0), kept_out(level, 13 * HOUR)) is None
