@@ -37,7 +37,7 @@ def known_fault(seed, reason):
     "seed",
     [
         known_fault(125, "Borrowers on the only node that suits another borrower never make way for it."),
-        known_fault(199, "A team's plain pool makes no claim beside its GPU pool that fits nowhere."),
+        pytest.param(199, id="a plain pool beside a GPU pool that fits nowhere"),
         known_fault(234, "Two teams take an unreserved GPU in turn, by eviction."),
     ],
 )
