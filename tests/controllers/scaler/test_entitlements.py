@@ -188,3 +188,10 @@ def test_departments_that_collide_in_an_unreserved_resource_go_by_who_has_wanted
 
     teams = [tenant(None, PoolRequest((1, 1), 0, 0, 100), parent=n, since=since[n]) for n in (0, 1)]
     assert [due.shares for due in divide((20, 15), [tenant(10), tenant(10), *teams])[2:]] == expected
+
+
+def test_the_last_of_an_unreserved_resource_stays_with_the_team_that_holds_it():
+    quota = Quota((2, None), 1, (UNLIMITED,) * 2, (UNLIMITED,) * 2)
+    waiting = TenantDemand(quota, (PoolRequest((1, 1), 0, 0, 1),), (0, 0), holding=(True, False))
+    holder = waiting._replace(since=100, holding=(True, True))
+    assert [due.shares for due in divide((4, 1), [waiting, holder])] == [(0,), (1,)]

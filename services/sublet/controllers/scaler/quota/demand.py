@@ -32,6 +32,8 @@ class TenantDemand(NamedTuple):
     """The dominant share that the tenant has borrowed of late."""
     since: float = 0
     """Since when a team has wanted workers."""
+    holding: tuple[bool, ...] = ()
+    """For each resource, whether a team's workers use any of it now."""
 
 
 class Entitlement(NamedTuple):

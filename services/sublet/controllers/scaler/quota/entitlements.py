@@ -1,7 +1,8 @@
 """Divides a grid's capacity among pools: the teams' reservations, the departments', and then fair shares.
 
 The result depends only on quotas, demand and recent borrowing, and on the workers that run only in that they
-keep their flavors. A plan then moves workers towards it.
+keep their flavors and win a tie for a scarce unreserved resource.
+A plan then moves workers towards it.
 """
 
 from collections.abc import Sequence
@@ -140,7 +141,8 @@ def _deal_to_teams(
     wanted = total([guaranteed[i].used for i in teams], len(capacity))
     if fits(wanted, free):
         return minus(free, wanted)
-    rivals: dict[int, Borrower] = {i: contender(i, tenants[i]) for i in teams}
+    short = tuple([n > have for n, have in zip(wanted, free, strict=True)])
+    rivals: dict[int, Borrower] = {i: contender(i, tenants[i], short) for i in teams}
     free = water_fill(rivals, minus(free, total([each.used for each in rivals.values()], len(capacity))))
     for i in sorted(teams, key=lambda i: tenants[i].since):
         most = plus(rivals[i].used, at_least_zero(free))

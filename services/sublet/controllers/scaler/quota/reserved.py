@@ -116,10 +116,11 @@ def for_department(
 
 
 @lru_cache(maxsize=8192)
-def contender(index: int, demand: TenantDemand) -> TeamBorrower:
+def contender(index: int, demand: TenantDemand, short: tuple[bool, ...]) -> TeamBorrower:
     """The team as it competes for a resource that is too short for everybody's reserved workers.
 
-    Its level is the part of its reservation that it has.
+    Its level is the part of its reservation that it has. In a tie, a team that holds what is `short` keeps
+    it, since a change of hands could cost an eviction each time.
     """
     pools, reserved = _allocator(demand), demand.quota.reserved
     pools.requests = [
@@ -130,7 +131,14 @@ def contender(index: int, demand: TenantDemand) -> TeamBorrower:
     )
     nothing = pools.withheld
     return TeamBorrower(
-        pools, Standing(nothing, _or(reserved, nothing), 1, 0, TieBreak(0, 0, demand.since, index))
+        pools,
+        Standing(
+            nothing,
+            _or(reserved, nothing),
+            1,
+            0,
+            TieBreak(-sum(map(min, demand.holding, short)), 0, demand.since, index),
+        ),
     )
 
 

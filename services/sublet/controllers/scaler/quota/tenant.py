@@ -73,6 +73,10 @@ class TenantQuota:
         return self.usage_after_notices.total
 
     @property
+    def holding(self) -> tuple[bool, ...]:
+        return () if self.children else tuple(map(bool, self.used))
+
+    @property
     def noticed(self) -> Size:
         return minus(self.usage.total, self.usage_after_notices.total)
 
@@ -276,7 +280,7 @@ class TenantQuota:
     # Shares and limits
 
     def demand(self, requests: tuple[PoolRequest, ...], parent: int | None, since: float) -> TenantDemand:
-        return TenantDemand(self._terms, requests, self.committed, parent, self._recent, since)
+        return TenantDemand(self._terms, requests, self.committed, parent, self._recent, since, self.holding)
 
     @property
     def weight(self) -> float:

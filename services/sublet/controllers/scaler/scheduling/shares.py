@@ -130,6 +130,8 @@ class ShareUpdater:
     def _update_request(self, pool: WholePool) -> None:
         tenant, workers = pool.first.tenant, usable_workers(pool)
         pool.sizing.needed = max(workers, pool.minimum) + pool.dedicated
+        if tenant.quota.holding != self._demands[self._index[tenant]].holding:
+            self._outdated[tenant] = None
         for part in pool.parts:
             if self._dedicated[part] != part.workers.dedicated:
                 self._dedicated[part] = part.workers.dedicated
