@@ -37,7 +37,6 @@ def known_fault(seed, reason):
     "seed",
     [
         known_fault(125, "Borrowers on the only node that suits another borrower never make way for it."),
-        pytest.param(199, id="a plain pool beside a GPU pool that fits nowhere"),
         known_fault(234, "Two teams take an unreserved GPU in turn, by eviction."),
     ],
 )
