@@ -37,7 +37,7 @@ def known_fault(seed, reason):
     "seed",
     [
         known_fault(125, "Borrowers on the only node that suits another borrower never make way for it."),
-        known_fault(234, "Two teams take an unreserved GPU in turn, by eviction."),
+        pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],
 )
 def test_sharing_holds_in_a_hard_world(seed):
