@@ -18,7 +18,7 @@ from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
 from sublet.controllers.scaler.scheduling.lending import RoomCollection, RoomLender
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
 from sublet.controllers.scaler.scheduling.other_flavors import Caps, evicting_needlessly, without_a_place
-from sublet.controllers.scaler.scheduling.relocation import Relocator
+from sublet.controllers.scaler.scheduling.relocation import Relocator, StoredNomination
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
 from sublet.controllers.scaler.scheduling.scale_down import drain_surplus, scale_down
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
@@ -35,12 +35,13 @@ class GridPlanner:
     _monitor: HealthMonitor
     _surplus_since: dict[str, list[float]]
     _collections: MutableMapping[str, RoomCollection]
+    _nominations: MutableMapping[str, StoredNomination]
     due: float | None = None
     """When the grid must be planned again, even without any input."""
 
     def __post_init__(self) -> None:
         self.moves = WorkerMoves(self.grid, self._cache)
-        self.relocator = Relocator(self.grid.state)
+        self.relocator = Relocator(self.grid.state, self._nominations)
         self._lender = RoomLender(self.grid.state, self._collections)
         self.gangs = GangScheduler(self.grid, self.shares, self._cache, self._allocations)
 

@@ -31,6 +31,7 @@ from sublet.controllers.scaler.preemption.late_starts import LateStarts
 from sublet.controllers.scaler.quota.history import RecentUse, UseHistory
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce, Seniority
 from sublet.controllers.scaler.scheduling.lending import RoomCollection
+from sublet.controllers.scaler.scheduling.relocation import StoredNomination
 from sublet.controllers.scaler.scheduling.shares import ShareUpdater
 from sublet.controllers.scaler.status.reporter import StatusReporter
 from sublet.controllers.scaler.stockout import FlavorStockouts, Stockout, Stockouts
@@ -52,6 +53,7 @@ class Scaler:
         self._allocations = AllocationStore(store)
         self._seniority = store.table("seniority", Seniority)
         self._collections = store.table("collections", RoomCollection)
+        self._nominations = store.table("nominations", StoredNomination)
         self._recent_use = store.table("recent-use", RecentUse)
         self._monitor = HealthMonitor(cache, store)
         self._status = StatusReporter(store, cache, self._monitor)
@@ -182,13 +184,22 @@ class Scaler:
         keep_only(policy.tenant_named, self._seniority)
         keep_only(policy.tenant_named.keys() | policy.pool_keyed.keys(), self._recent_use)
         self._allocations.keep_only(policy.pool_keyed, cache.gangs, time)
-        keep_only({pool.id for grid in grids for pool in grid.state.pools}, self._collections)
+        keep_only(
+            {pool.id for grid in grids for pool in grid.state.pools}, self._collections, self._nominations
+        )
         self.planners = []
         for grid in grids:
             reservations = ReservationsInForce(grid.policy, cache, self._seniority, time)
             shares = ShareUpdater(grid, reservations, UseHistory(self._recent_use))
             planner = GridPlanner(
-                grid, cache, shares, self._allocations, self._monitor, self._surplus_since, self._collections
+                grid,
+                cache,
+                shares,
+                self._allocations,
+                self._monitor,
+                self._surplus_since,
+                self._collections,
+                self._nominations,
             )
             self.planners.append(planner)
 

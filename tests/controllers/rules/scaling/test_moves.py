@@ -83,6 +83,25 @@ def test_a_move_survives_a_restart():
     assert grid.pods_started() == 4 + 2 + 1
 
 
+@pytest.mark.parametrize("interruption", ["restart", "change of policy"])
+def test_a_worker_that_reclaims_its_new_place_waits_one_grace_whatever_interrupts_the_move(interruption):
+    owners = tenant("a", pool(size=4), reserved=4), tenant("b", pool(max_replicas=4), reserved=4)
+    grid = Scenario(*owners, tenant("c", pool(size=2)), capacity=8, nodes=hosts(2, size=2))
+    grid.submit("b", seconds=[1000, 1500, 1000, 1500]).submit("b", 30).run(until=50)
+    for each in hosts(2, size=4):
+        grid.change_node(each.name, allocatable=each.allocatable)
+    grid.run(until=60).submit("c", 4).run(until=100).submit("a")
+    for time in (1030, 1080, 1130):
+        grid.run(until=time)
+        if interruption == "restart":
+            grid.restart_scaler()
+        else:
+            grid.change_policy(*owners, tenant("c", pool(size=2), weight=time))
+    assert grid.run(until=1000 + SOON + PROMISE).workers == {"a": 0, "b": 4, "c": 1}
+    assert (len(grid.served), grid.withdrawn) == (1, [])
+    assert grid.run(until=1500 + SOON + PROMISE).workers == {"a": 1, "b": 4, "c": 0}
+
+
 def test_room_is_lent_while_workers_move_and_no_borrower_goes_before_they_have():
     grid = scattered(tenant("c")).submit("a").run(until=110).submit("c", 10).run(until=1000)
     assert (grid.workers, grid.served) == ({"a": 0, "b": 4, "c": 4}, [])

@@ -5,11 +5,11 @@ room that they leave is nominated for the waiting worker, as kube-scheduler nomi
 Until all of it is free, only workers that a notice can remove again may use it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
@@ -24,6 +24,21 @@ MAX_WORKERS = 64
 """For how many of a pool's workers room is made at a time."""
 
 
+@dataclass(frozen=True, slots=True)
+class StoredNomination:
+    """A `_Nomination` with names for its objects.
+
+    Without it, a restart or a change of policy would give the vacated room back to the pools that move.
+    """
+
+    nodes: tuple[str, ...]
+    planned: int
+    is_claim: bool
+    tenants: tuple[str, ...]
+    places: tuple[tuple[str, str], ...]
+    backoff_s: float
+
+
 @dataclass(eq=False, slots=True)
 class _Nomination:
     planned: int
@@ -31,7 +46,8 @@ class _Nomination:
     is_claim: bool
     tenants: set[TenantInfo] = field(default_factory=set)
     """The tenants whose workers move away."""
-    places: list[tuple[WorkerInfo, Booking]] = field(default_factory=list)
+    places: list[tuple[WorkerInfo, NodeInfo]] = field(default_factory=list)
+    """The node to which each worker moves that makes way for a borrower."""
     retry_at: float = 0
     backoff_s: float = FIRST_RETRY_S
     has_moved: bool = False
@@ -48,11 +64,12 @@ class _Nomination:
 
 
 class Relocator:
-    """Lasts until the grid's state is rebuilt. The next trial then finds the draining workers again."""
+    """Lasts until the grid's state is rebuilt. The next one restores its nominations."""
 
-    def __init__(self, state: GridState) -> None:
+    def __init__(self, state: GridState, rows: MutableMapping[str, StoredNomination]) -> None:
         self._state = state
-        self._nominations: dict[PoolInfo, _Nomination] = {}
+        self._rows = rows
+        self._nominations = {p: self._restore(p, rows[p.id]) for p in state.pools if p.id in rows}
         self.due: float | None = None
         """When a trial is due that the last plan had to put off."""
 
@@ -83,9 +100,9 @@ class Relocator:
             if not (pool in node.bookings and node.bookings[pool][0].due < FOR_CLAIMS)
         ]
         hidden += [
-            (place.node, worker.size)
+            (node, worker.size)
             for each in self._nominations.values()
-            for worker, place in each.places
+            for worker, node in each.places
             if worker.pool is not pool and worker.stage.is_replica and not _is_reserved(pool)
         ]
         return hiding(hidden) if hidden else nullcontext()
@@ -107,14 +124,28 @@ class Relocator:
         self._forget_served(blocked)
         for pool in blocked:
             self._track(pool, is_claim=pool in claimants)
-        if not any(self._is_due(pool, finished, time) for pool in blocked):
+        if any(self._is_due(pool, finished, time) for pool in blocked):
+            has_moved = self._move(blocked, victims, finished, time)
+        else:
+            has_moved = False
             self.due = min((self._nominations[pool].retry_at for pool in blocked), default=None)
-            return False
+        self._store()
+        return has_moved
+
+    def _move(
+        self,
+        blocked: Mapping[PoolInfo, int],
+        victims: VictimSelector,
+        finished: Collection[WorkerInfo],
+        time: float,
+    ) -> bool:
         checkpoint, trial = self._state.checkpoint(), MoveTrial(self._state, victims, time, set(finished))
         # All are tried together, or their timers would keep waking each other.
         due = [p for p in blocked if self._is_due(p, finished, time) or not self._nominations[p].has_moved]
         # A pool that backs off takes part too, so that the places of its movers stay counted.
-        tried = sorted(blocked, key=lambda pool: (pool not in claimants, not pool.nominated_nodes))
+        tried = sorted(
+            blocked, key=lambda pool: (not self._nominations[pool].is_claim, not pool.nominated_nodes)
+        )
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
         in_use = {node for each in found.values() for vacancy in each for node in vacancy.still_in_use()}
         marked = [worker for node in in_use for worker in node.workers.values() if worker.stage.is_marked]
@@ -134,7 +165,7 @@ class Relocator:
             others = [node for node in pool.nominated_nodes if node not in booked]
             pool.nominated_nodes = [*booked, *others[: blocked.get(pool, 0)]]
             if not (pool in blocked or booked):
-                del self._nominations[pool]
+                del self._nominations[pool], self._rows[pool.id]
 
     def _booked_nodes(self, pool: PoolInfo) -> list[NodeInfo]:
         """A borrower books the vacated room. It stays nominated, since a claim overrules a loan."""
@@ -173,7 +204,7 @@ class Relocator:
         pool.nominated_nodes = [*self._booked_nodes(pool), *(vacancy.node for vacancy in vacancies)]
         earlier = each.tenants if pool.nominated_nodes else set()
         each.tenants = earlier | {worker.pool.tenant for worker in movers}
-        each.places = [place for vacancy in vacancies for place in vacancy.places]
+        each.places = [(worker, place.node) for vacancy in vacancies for worker, place in vacancy.places]
         # Workers move only once their places are free, so the borrowers there go first.
         going: list[WorkerInfo] = []
         for vacancy in vacancies:
@@ -189,6 +220,31 @@ class Relocator:
         each.retry_at = time + wait_s
         each.backoff_s = min(max(each.backoff_s, 2 * wait_s), MAX_MOVE_BACKOFF_S)
         return each.has_moved
+
+    def _store(self) -> None:
+        for pool, each in self._nominations.items():
+            row = StoredNomination(
+                nodes=tuple(node.name for node in pool.nominated_nodes),
+                planned=each.planned,
+                is_claim=each.is_claim,
+                tenants=tuple(sorted(tenant.name for tenant in each.tenants)),
+                places=tuple((worker.key, node.name) for worker, node in each.places),
+                backoff_s=each.backoff_s,
+            )
+            if row != self._rows.get(pool.id):
+                self._rows[pool.id] = row
+
+    def _restore(self, pool: PoolInfo, row: StoredNomination) -> _Nomination:
+        """Leave out the tenants, workers and nodes that have gone since."""
+        tenants, workers, nodes = self._state.tenant_named, self._state.workers, self._state.nodes
+        pool.nominated_nodes = [pool.nodes.open[name] for name in row.nodes if name in pool.nodes.open]
+        return _Nomination(
+            row.planned,
+            row.is_claim,
+            {tenants[name] for name in row.tenants if name in tenants},
+            [(workers[key], nodes[name]) for key, name in row.places if key in workers and name in nodes],
+            backoff_s=row.backoff_s,
+        )
 
     def _tier(self, pool: PoolInfo) -> CapacityTier:
         return CapacityTier.GUARANTEED if self._nominations[pool].is_claim else CapacityTier.FAIR_SHARE
