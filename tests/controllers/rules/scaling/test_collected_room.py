@@ -2,8 +2,9 @@
 
 import pytest
 
+from sublet.api.events import ReplicaChange
 from sublet.controllers.scaler.scheduling.lending import FIRST_PERIOD_S
-from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, department, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, department, node, pool, tenant
 
 HOUR = 3600
 SOON = 3 * POD_START
@@ -36,6 +37,19 @@ def test_a_tenants_own_small_workers_do_not_take_the_lent_room():
     grid.submit("b", 3).submit("small", 20).run(until=HOUR)
     assert grid.workers == {"large": 0, "small": 1, "b": 3}
     assert grid.run(until=HOUR + GRACE + KILL_AFTER + SOON).workers["large"] == 1
+
+
+def test_a_tenants_own_small_workers_stay_once_the_large_one_could_not_be_placed_without_them():
+    a = tenant("a", pool("large", size=6, priority=1), pool("small"), reserved=6, borrow_limit=0)
+    nodes = [node("n1", 6), node("n2", 2), node("n3", 2)]
+    grid = Scenario(a, tenant("b"), tenant("c", pool(size=3), reserved=3), capacity=10, nodes=nodes)
+    grid.submit("b", 5).run(until=10).submit("small", seconds=300).run(until=20)
+    grid.submit("large").run(until=30).submit("b").run(until=100)
+    # A reserved worker of c takes the lent room, on the only node that would fit the large worker.
+    grid.submit("c").run(until=200).submit("small", 50, seconds=100)
+    grid.once(ReplicaChange, lambda _: pytest.fail("The new worker is removed."), remove=["small-2"])
+    assert grid.run(until=1000).workers == {"large": 0, "small": 1, "b": 6, "c": 1}
+    assert grid.pods_started() == 6 + 2 + 1
 
 
 def large_borrower(*tasks):

@@ -15,10 +15,10 @@ from sublet.controllers.framework.controller import earliest
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, NOW, SOMEDAY
-from sublet.controllers.scaler.preemption.claimable import claimable
-from sublet.controllers.scaler.preemption.victims import VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import surplus_workers
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
+from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import Size, fits
 
 FIRST_PERIOD_S = 600
@@ -79,7 +79,7 @@ class RoomLender:
         if replicas > row.replicas and row.lent_at is None:
             row = RoomCollection(time, replicas, max(FIRST_PERIOD_S, row.period_s / 2))
         row = replace(row, replicas=replicas)
-        own = self._own_workers_in_the_way(pool, victims)
+        own = self._own_workers_in_the_way(pool, victims, time)
         if row.lent_at is None:
             if not (own or row.since + row.period_s <= time):
                 self.due = earliest([self.due, row.since + row.period_s])
@@ -121,18 +121,27 @@ class RoomLender:
         state.undo(checkpoint)
         return is_wanted
 
-    def _own_workers_in_the_way(self, pool: PoolInfo, victims: VictimSelector) -> list[WorkerInfo]:
-        """The tenant's workers beyond their shares, if without them the pool would have one more claim."""
+    def _own_workers_in_the_way(
+        self, pool: PoolInfo, victims: VictimSelector, time: float
+    ) -> list[WorkerInfo]:
+        """The tenant's workers beyond their shares, if without them the pool could book one more claim.
+
+        If that claim had no place, backfill would start these workers again as soon as they had gone.
+        """
         state, tenant = self._state, pool.tenant
         above = [p for p in tenant.pools if p.workers.replicas > p.sizing.share and p.whole is not pool.whole]
         if not (above and any(level.covers(pool.size) for level in tenant.quota.path)):
             return []
         surplus = [worker for each in above for worker in surplus_workers(each, victims)]
-        checkpoint, before = state.checkpoint(), len(claimable(state.dirty.pools).get(pool, ()))
+        checkpoint, before = state.checkpoint(), victims.accounts.recount().get(pool, 0)
         for worker in surplus:
-            state.remove(worker, "RoomNeeded", 0)
-        gains = len(claimable(state.dirty.pools).get(pool, ())) > before
-        state.undo(checkpoint)
+            state.remove(worker, "RoomNeeded", time)
+        scale_up = ScaleUp(state, victims, None, pool, CapacityTier.GUARANTEED, time)
+        gains = victims.accounts.recount().get(pool, 0) > before and all(
+            scale_up.add() for _ in range(before + 1 - len(pool.claims))
+        )
+        victims.undo(checkpoint)
+        victims.accounts.recount()
         return surplus if gains else []
 
     def _have_finished(self, keys: tuple[str, ...], lent_at: float) -> bool:
