@@ -184,3 +184,18 @@ def test_the_page_counts_no_core_twice():
     assert "<dt>Waiting tasks</dt><dd><b>1</b>" in html
     assert all(text in html for text in ('<span class="department">lab</span>', "team in lab", T4))
     assert view.series(START + 3600)["lab"][0].held == 9
+
+
+def test_explain_does_not_count_a_gpu_worker_as_reserved_where_others_reserve_every_gpu(files):
+    x, y = {"parent": "lab", "reserved": {"cpu": 4}}, {"parent": "lab", "reserved": {GPU: 1}}
+    rules = policy_text({"capacity": {"cpu": 6, GPU: 1}}, lab={}, x=x, y=y)
+
+    answer = sublet("explain", "next", *files([*workers("y", "gpu", 1), *waiting("x", "gpu")], rules))
+
+    assert "Another worker would be borrowed" in answer.stdout
+
+
+def test_explain_says_that_a_name_is_a_departments(files):
+    answer = sublet("explain", "lab", *files(an_hour(), policy_text()), status=2)
+
+    assert "lab is a department, and has no pools." in answer.stderr

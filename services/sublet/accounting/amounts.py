@@ -1,16 +1,17 @@
 """Looks up what a policy reserves at any time, and names the amounts that are shown by flavor."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from sublet.api.policy import Grid, Policy, Pool
 from sublet.api.policy.departments import completed_reservations
-from sublet.api.policy.flavors import flavor_of, in_flavor, split_flavor
+from sublet.api.policy.flavors import counted_in, flavor_of, in_flavor, split_flavor, with_totals
 from sublet.api.policy.schedule import reserved_at
 from sublet.api.units import Quantities
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.constraints import selects
-from sublet.controllers.framework.resources import thousandths
+from sublet.controllers.framework.resources import Resources, thousandths
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
@@ -43,6 +44,43 @@ def highest_reservations(policy: Policy) -> dict[str, Quantities]:
     for tenant, reserved in usual.items():
         peaks[tenant] |= {name: max(n, peaks[tenant].get(name, 0)) for name, n in reserved.items()}
     return peaks
+
+
+def left_by_others(
+    policy: Policy, reservations: Mapping[str, Quantities], nodes: Sequence[Node]
+) -> dict[str, Resources]:
+    """For each tenant, what the others leave of each resource that they reserve and it does not name.
+
+    They can take back the rest, so a worker that needs more is not inside the tenant's reservation.
+    """
+    left: dict[str, Resources] = {}
+    for grid in policy.grids:
+        capacity = _known_capacity(policy, grid, nodes)
+        tenants = [each for each in policy.top_down if policy.grid_of.get(each.name) is grid]
+        own = {each.name: Counter(thousandths(reservations[each.name])) for each in tenants}
+        of_children: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        for tenant in tenants:
+            of_children[tenant.spec.parent] += own[tenant.name]
+        outside: dict[str | None, Counter[str]] = {None: Counter()}
+        for tenant in tenants:
+            parent = tenant.spec.parent
+            outside[tenant.name] = outside[parent] + of_children[parent] - own[tenant.name]
+            left[tenant.name] = {
+                name: capacity[name] - amount
+                for name, amount in outside[tenant.name].items()
+                if name in capacity and name not in own[tenant.name]
+            }
+    return left
+
+
+def _known_capacity(policy: Policy, grid: Grid, nodes: Sequence[Node]) -> Resources:
+    """What the Grid states, or else what its nodes have, unless more of them may come."""
+    measured = Counter[str]()
+    flavored = policy.flavored_resources(grid)
+    for node in nodes:
+        if not grid.spec.elastic and selects(grid.spec.node_selector, node.labels):
+            measured.update(counted_in(node.allocatable, flavor_of(node.labels, grid.spec.flavors), flavored))
+    return dict(measured) | thousandths(with_totals(grid.spec.capacity, grid.spec.flavors))
 
 
 def flavored_names(policy: Policy, grid: Grid) -> list[str]:

@@ -12,8 +12,10 @@ from sublet.controllers.framework.resources import Resources
 
 
 class ReservedUsage:
-    def __init__(self, reserved: Resources) -> None:
+    def __init__(self, reserved: Resources, left_by_others: Resources) -> None:
+        """`left_by_others` limits the resources that other reservations name and this one does not."""
         self.reserved = reserved
+        self._left_by_others = left_by_others
         self.total: Resources = {}
         self._groups: dict[frozenset[str], Resources] = {}
 
@@ -35,7 +37,11 @@ class ReservedUsage:
                 part = 1 if group == own else self._part_that_fits(group, used)
                 for name in own & group:
                     left[name] -= int(used[name] * part)
-        return max(0, min((left[name] // size[name] for name in own), default=0))
+        if own:
+            for name, most in self._left_by_others.items():
+                if size.get(name):
+                    left[name] = most - self.total.get(name, 0)
+        return max(0, min((left[name] // size[name] for name in left), default=0))
 
     def within_limit(self, size: Resources, borrow_limit: Resources) -> dict[str, int]:
         """For each limited resource that the workers request, count how many more the limit allows."""

@@ -144,3 +144,19 @@ def test_a_plain_reservation_covers_any_flavor():
         A100: 0.5,
         T4: 1.5,
     }
+
+
+@pytest.mark.parametrize(("reserved_by_b", "waits"), [(4, {}), (3, {"a": 30})])
+def test_reserved_cores_give_no_right_to_the_gpus_that_others_reserve(reserved_by_b, waits):
+    grid = {"capacity": {"cpu": 16, GPU: 4}}
+    rules = policy(grid, a={"reserved": {"cpu": 4}}, b={"reserved": {GPU: reserved_by_b}})
+
+    assert waited_minutes(rules, tasks("a", "gpu", 1, 0, 30, 40)) == waits
+
+
+def test_a_wait_begins_when_another_tenants_window_stops_reserving_the_gpus():
+    window = {"from": format_time(START + 1200), "until": format_time(START + 7200), "reserved": {"cpu": 1}}
+    b = {"reserved": {GPU: 4}, "schedule": [window]}
+    rules = policy({"capacity": {"cpu": 16, GPU: 4}}, a={"reserved": {"cpu": 4}}, b=b)
+
+    assert waited_minutes(rules, tasks("a", "gpu", 1, 0, 50, 60)) == {"a": 30}

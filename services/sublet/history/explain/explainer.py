@@ -83,6 +83,11 @@ class Explainer:
 
     def answer(self, now: float, events: Iterable[Envelope]) -> str:
         """`events` repeats the events so far. They are read only to suggest a name after a typing error."""
+        if not self._timelines and not self.kind and self.name in self.view.policy.children_of:
+            raise UnresolvedNameError(
+                f"{self.name} is a department, and has no pools. Name a pool of one of its teams, "
+                "or see the whole tree with sublet status."
+            )
         if not self._timelines:
             what = self.kind or "task, worker, pool or node"
             whose = f" in tenant {self.tenant}" if self.tenant else ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sublet.accounting.amounts import flavors_for
+from sublet.accounting.amounts import flavors_for, left_by_others
 from sublet.accounting.reserved_usage import ReservedUsage
 from sublet.api.policy import Pool, key_of
 from sublet.api.policy.flavors import counted_in
@@ -27,17 +27,18 @@ def next_workers(view: InstallationView, pool: Pool, shape: WorkerShape, now: fl
     def size_of(pool_key: str, shape: WorkerShape) -> Resources:
         return counted_in(thousandths(view.worker_size(pool_key, shape)), shape.flavor, flavored)
 
+    nodes = list(view.cache.nodes.values())
+    in_force = {name: view.in_force(name, now) or {} for name in view.policy.tenant_named}
+    left = left_by_others(view.policy, in_force, nodes)
     levels = {}
     for level in view.tree.path(team):
-        levels[level] = usage = ReservedUsage(thousandths(view.in_force(level, now) or {}))
+        levels[level] = usage = ReservedUsage(thousandths(in_force[level]), left[level])
         for tenant in view.tree.subtree(level):
             for (name, each), workers in view.workers.shapes.get(tenant, {}).items():
                 usage.add(size_of(key_of(tenant, name), each), workers)
     flavors: list[str | None] = [None]
     if any(size_of(pool.key, shape).get(resource) for resource in flavored):
-        flavors = [
-            each for each in flavors_for(pool, grid, list(view.cache.nodes.values())) if each
-        ] or flavors
+        flavors = [each for each in flavors_for(pool, grid, nodes) if each] or flavors
     for flavor in flavors:
         who = f"Another worker of flavor {flavor}" if flavor else "Another worker"
         yield _standing(view, levels, who, size_of(pool.key, shape._replace(flavor=flavor)))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from sublet.accounting.amounts import ReservationSchedule, flavored_names
+from sublet.accounting.amounts import ReservationSchedule, flavored_names, left_by_others
 from sublet.accounting.tree import TenantTree
 from sublet.adapters.display.charts import Steps
 from sublet.api import events
@@ -107,8 +107,10 @@ class ResultCollector:
 
     def _follow_reservations(self, at: float) -> None:
         reservations, self._reserved_until = self._schedule.at(at)
+        left = left_by_others(self._policy, reservations, list(self._nodes.values()))
         for name, stats in self._tenants.items():
-            if reservations[name] != stats.reservation:
+            if (reservations[name], left[name]) != (stats.reservation, stats.waits.left_by_others):
+                stats.waits.left_by_others = left[name]
                 stats.reserve(reservations[name], self._time)
                 self._dirty.add(self._tree.path(name)[-1])
 

@@ -25,6 +25,7 @@ class ReservedWaits:
         self.demand = demand
         self.path: list[ReservedWaits] = [self, *(parent.path if parent else ())]
         self.reserved: Resources = {}
+        self.left_by_others: Resources = {}
         self.longest_s = 0.0
         self._borrow_limit = thousandths(spec.borrow_limit)
         self._lend_limit = thousandths(spec.lend_limit)
@@ -32,7 +33,7 @@ class ReservedWaits:
         self.reset()
 
     def reset(self) -> None:
-        self._usage = ReservedUsage(self.reserved)
+        self._usage = ReservedUsage(self.reserved, self.left_by_others)
         self._held: Resources = {}
         self._kept: Resources = {}
         """What lend limits, here or below, keep idle."""
