@@ -60,6 +60,7 @@ class StatusScenario(Scenario):
 class StoredPolicyScenario(StatusScenario):
     def __init__(self, *tenants, **grid):
         super().__init__(*tenants, **grid)
-        self.store("Grid", "main", {"capacity": {"cpu": grid["capacity"]}} if "capacity" in grid else {})
+        spec = {"capacity": {"cpu": grid["capacity"]}} if "capacity" in grid else {}
+        self.store("Grid", "main", spec | ({"flavors": grid["flavors"]} if "flavors" in grid else {}))
         for each in (each for group in tenants for each in group):
             self.store(each["kind"], each["metadata"]["name"], each["spec"])

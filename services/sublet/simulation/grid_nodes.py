@@ -27,10 +27,7 @@ def unknown_flavor_sizes(policy: Policy) -> Iterator[Conflict]:
             unnamed = _unnamed_flavors(grid, capacity, resource)
             if resource not in capacity or (len(unnamed) > 1 and _remainder(grid, capacity, resource)):
                 names = ", ".join(in_flavor(resource, flavor) for flavor in unnamed)
-                why = (
-                    f"does not say how much {resource} each flavor has, so there are no nodes to simulate. "
-                    f"State {names}, or describe the nodes with --cluster"
-                )
+                why = f"does not say how much {resource} each flavor has. State {names}"
                 yield Conflict(grid, ("spec", "capacity"), why)
 
 

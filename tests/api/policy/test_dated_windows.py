@@ -103,3 +103,10 @@ def test_a_teams_week_must_fit_its_department_too():
     assert faults(department("d", reserved=5, schedule=week(9)), team) == []
     assert faults(department("d"), team) == []
     assert faults(department("d", reserved=5, schedule=week(3)), tenant("a", parent="d", reserved=4))
+
+
+def test_usual_reservations_that_do_not_fit_are_not_blamed_on_a_schedule():
+    rules = policy(tenant("a", reserved=6), tenant("b", reserved=6, schedule=week(1)), capacity=10)
+    [conflict] = overbooked_by_schedules(rules, 0)
+    assert conflict.field == ("spec", "reserved", "cpu")
+    assert conflict.message.startswith("while no window is open, brings the reservations to 12, above")

@@ -121,3 +121,20 @@ def test_a_chain_may_be_thousands_deep():
     rules = policy(team("a", "d0", reserved=11), *chain, department("d3000"), capacity=10)
     assert [each.culprit.name for each in conflicts_in(rules)] == ["a"]
     assert whole_reservations(rules)["d3000"] == {"cpu": 11}
+
+
+def test_a_misspelt_parent_gets_the_closest_name():
+    assert faults(policy(department("research"), team("a", "reserch"))) == [
+        "a spec.parent: there is no Tenant named reserch. The closest name is research"
+    ]
+
+
+def test_a_cycle_is_not_blamed_on_the_pools_of_a_team_in_it():
+    assert faults(policy(department("d", parent="a"), team("a"))) == [
+        "d spec.parent: the parents form a cycle: d -> a -> d"
+    ]
+
+
+def test_a_flavor_in_a_workers_requests_is_sent_to_the_pools_flavors():
+    with pytest.raises(ValidationError, match=f"Write '{GPU}' here. A Pool chooses flavors in spec.flavors"):
+        policy(tenant("a", pool(size=gpus(a100=1))), flavors=FLAVORS)

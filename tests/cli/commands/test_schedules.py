@@ -35,3 +35,12 @@ def test_a_task_that_must_wait_for_a_window_runs_when_it_opens(sublet, events):
     Path("tasks.csv").write_text("id,tenant,submit,duration\nt,b,0,10")
     log = sublet("simulate policy.yaml tasks.csv --events - --start 2026-07-05T09:00Z").stdout
     assert events(log, "task-started")[0]["time"].startswith("2026-07-06T06:00:05")
+
+
+def test_simulate_warns_of_windows_that_overbook_and_still_runs(sublet):
+    give_b_a_window(7)
+    Path("tasks.csv").write_text("id,tenant,submit,duration\nt,a,0,10")
+    result = sublet("simulate policy.yaml tasks.csv --json --start 2026-07-01T00:00Z")
+    assert result.stderr.startswith("Warning: policy.yaml: Tenant b: spec.schedule: at 2026-07-06T06:00:00")
+    assert "above the capacity of Grid main (8)" in result.stderr
+    assert json.loads(result.stdout)["lending"]["total"]["unfinished"] == 0

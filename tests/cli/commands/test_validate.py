@@ -20,3 +20,14 @@ def test_cores_that_override_another_reservation_are_named(sublet):
 def test_pools_that_a_cluster_would_refuse_if_they_came_later_are_named(sublet):
     assert "set spec.namespaces to [one, two]" in validate(sublet, "one", "two")
     assert validate(sublet, "one") == validate(sublet, "one", "two", namespaces=["one", "two"]) == ""
+
+
+def test_a_misspelt_extended_resource_is_named(sublet):
+    def warning(resource):
+        grid = document("Grid", "main", capacity={"nvidia.com/gpu": 4})
+        objects = [grid, document("Tenant", "a", reserved={resource: 1})]
+        Path("own.yaml").write_text("\n---\n".join(map(json.dumps, objects)))
+        return sublet("validate own.yaml").stderr
+
+    assert 'name nvidia.com/gpus. Did you mean "nvidia.com/gpu"?' in warning("nvidia.com/gpus")
+    assert warning("nvidia.com/gpu") == warning("amd.com/gpu") == ""

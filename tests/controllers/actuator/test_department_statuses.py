@@ -4,7 +4,7 @@ from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.observer import ClusterReport
 from sublet.controllers.metrics.catalog import Metric
 from sublet.controllers.metrics.grids import grid_samples
-from tests.scenario import department, policy, tenant
+from tests.scenario import GPU, department, flavors, gpus, node, policy, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
 TREE = (
@@ -50,3 +50,47 @@ def test_departments_have_metrics_apart_from_teams():
         ("top", "", 7),
         ("d", "top", 6),
     ]
+
+
+@pytest.fixture
+def gpu_grid():
+    """The team runs three workers: on the A100 that it reserves, and on two T4s of its department."""
+    team = tenant("a", pool(size={"cpu": 1} | gpus(1)), parent="d", reserved=gpus(a100=1))
+    nodes = [node(name, {"cpu": 4} | gpus(n), flavor=name) for name, n in (("a100", 1), ("t4", 2))]
+    tree = department("d", reserved=gpus(a100=1, t4=2)), team
+    return StoredPolicyScenario(*tree, nodes=nodes, flavors=flavors("a100", "t4")).submit("a", 3)
+
+
+def test_a_status_has_amounts_by_flavor(gpu_grid):
+    gpu_grid.run(until=20)
+
+    def amounts(name, field):
+        return [gpu_grid.status("Tenant", name)[field].get(each, 0) for each in gpus(0, a100=0, t4=0)]
+
+    assert amounts("a", "reserved") == amounts("a", "inForce") == [1, 1, 0]
+    assert amounts("a", "held") == amounts("d", "held") == amounts("d", "reserved") == [3, 1, 2]
+    assert amounts("a", "borrowed") == [2, 0, 2]
+
+
+def test_metrics_have_amounts_by_flavor(gpu_grid):
+    scaler, plan = gpu_grid.engine.controllers["scaler"], Cache()
+    step = scaler.step
+
+    def watched_step(inputs, now):
+        plan.read(outputs := step(inputs, now))
+        return outputs
+
+    scaler.step = watched_step
+    gpu_grid.run(until=20)
+    samples = list(grid_samples(scaler.cache, plan, 20))
+
+    def amounts(metric):
+        return {
+            s.labels["resource"]: s.value
+            for s in samples
+            if s.metric is metric and GPU in s.labels["resource"]
+        }
+
+    assert amounts(Metric.RESERVED) == gpus(1, a100=1, t4=0)
+    assert amounts(Metric.HELD) == amounts(Metric.DEPARTMENT_HELD) == gpus(3, a100=1, t4=2)
+    assert amounts(Metric.BORROWED) == gpus(2, a100=0, t4=2)

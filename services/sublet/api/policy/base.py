@@ -40,7 +40,10 @@ def _known_resources(amounts: Quantities) -> Quantities:
 
 def _without_flavors(amounts: Quantities) -> Quantities:
     if name := next((name for name in amounts if "@" in name), None):
-        raise ValueError(f"{name!r} names a flavor, but a pod counts in the flavor of its node")
+        raise ValueError(
+            f"{name!r} names a flavor, but a pod counts in the flavor of its node. "
+            f"Write {name.partition('@')[0]!r} here. A Pool chooses flavors in spec.flavors"
+        )
     return amounts
 
 

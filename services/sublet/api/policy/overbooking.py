@@ -67,6 +67,9 @@ class _Timeline:
         time = begin
         while time < end:
             if conflicts := self._advance(time):
+                windows = (window for tenant in self._tenants for window in tenant.spec.schedule)
+                if time == self._start and not any(window.state_at(time)[0] for window in windows):
+                    return [_outside_windows(each) for each in conflicts]
                 return [_at(time, each) for each in conflicts]
             time = self._changes[0][0]
         return []
@@ -79,6 +82,12 @@ class _Timeline:
             changed[tenant.name] = [reserved]
             heapq.heapreplace(self._changes, (until, number))
         return self._bookings.update(changed)
+
+
+def _outside_windows(conflict: Conflict) -> Conflict:
+    """The usual reservations do not fit, so neither a schedule nor a moment is to blame."""
+    message = f"while no window is open, {conflict.message}"
+    return conflict._replace(message=f"{message}. {conflict.detail}" if conflict.detail else message)
 
 
 def _at(time: float, conflict: Conflict) -> Conflict:

@@ -1,11 +1,12 @@
 """Checks the tree of departments and the names of flavors. Amounts can be added up only if these pass."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from sublet.api.policy import Conflict, Grid, Policy, Tenant
 from sublet.api.policy.flavors import split_flavor
 from sublet.api.units import Quantities
-from sublet.api.validation import FieldPath
+from sublet.api.validation import FieldPath, closest
 
 _PARENT = ("spec", "parent")
 _CYCLE_NAMED = 10
@@ -13,18 +14,24 @@ _CYCLE_NAMED = 10
 
 def tree_conflicts(policy: Policy) -> Iterator[Conflict]:
     yield from _cycles(policy)
+    similar_to = cache(lambda name: closest(name, policy.tenant_named))
     for tenant in policy.tenants:
         if tenant.spec.parent is None:
             continue
         if (parent := policy.tenant_named.get(tenant.spec.parent)) is None:
-            yield Conflict(tenant, _PARENT, f"there is no Tenant named {tenant.spec.parent}")
+            message = f"there is no Tenant named {tenant.spec.parent}"
+            if (similar := similar_to(tenant.spec.parent)) not in (None, tenant.name):
+                message += f". The closest name is {similar}"
+            yield Conflict(tenant, _PARENT, message)
             continue
         own, theirs = policy.grid_of.get(tenant.name), policy.grid_of.get(parent.name)
         if own and theirs and own is not theirs:
             message = f"Tenant {parent.name} is in Grid {theirs.name}, and this one is in Grid {own.name}"
             yield Conflict(tenant, _PARENT, message, (parent,))
+    # A team in a cycle is a parent only by that mistake, so its pools are not to blame.
+    in_a_tree = {tenant.name for tenant in policy.top_down}
     for name, children in policy.children_of.items():
-        for pool in policy.pools_of[name]:
+        for pool in policy.pools_of[name] if name in in_a_tree else ():
             message = (
                 f"Tenant {name} is the parent of {children[0].name}, and a department has no pools. "
                 f"Give Pool {pool.name} to a team below it"

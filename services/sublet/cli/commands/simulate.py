@@ -91,6 +91,7 @@ def simulate(
     from sublet.adapters.files.workload import read_workload
     from sublet.api.envelope import encode
     from sublet.api.policy.overbooking import overbooked_by_schedules
+    from sublet.api.validation import dotted
     from sublet.simulation.results.report import as_html
     from sublet.simulation.results.summary import as_json, as_table
 
@@ -99,9 +100,8 @@ def simulate(
     if workload.skipped:
         click.echo(f"{workload_file}: {workload.skipped:,} jobs that never ran are left out.", err=True)
     for conflict in overbooked_by_schedules(policy, workload.start):
-        click.echo(
-            f"{policy_file}: {conflict.culprit.kind} {conflict.culprit.name}: {conflict.message}", err=True
-        )
+        place = f"{policy_file}: Tenant {conflict.culprit.name}: {dotted(conflict.field)}"
+        click.echo(f"Warning: {place}: {conflict.message}.", err=True)
     inputs = (policy_file, workload_file, cluster)
     piped = events == Path("-")
     if events and report and events.resolve() == report.resolve():
@@ -159,7 +159,8 @@ def _read_setup(
     def check(rules: Policy) -> Iterator[Conflict]:
         yield from missing_worker_requests(rules)
         if cluster is None:
-            yield from unknown_flavor_sizes(rules)
+            for each in unknown_flavor_sizes(rules):
+                yield each._replace(message=f"{each.message}, or describe the nodes with --cluster")
 
     rules = read_policy(policy, check=check)
     if rules.headrooms and cluster is None:

@@ -25,8 +25,10 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
     from sublet.api.policy.overbooking import overbooked_by_schedules
 
     policy = read_policy(*files, check=lambda policy: overbooked_by_schedules(policy, start or now()))
+    known = {name.partition("@")[0] for grid in policy.grids for name in grid.spec.capacity}
+    known.update(name for pool in policy.pools for name in pool.spec.worker.requests)
     for tenant in policy.tenants:
-        for warning in _warnings(tenant, policy):
+        for warning in (*_warnings(tenant, policy), *_misspelt_resources(tenant, known)):
             click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)
     counts = {"grid": len(policy.grids), "tenant": len(policy.tenants), "pool": len(policy.pools)}
     if policy.headrooms:
@@ -43,3 +45,13 @@ def _warnings(tenant: Tenant, policy: Policy) -> Iterator[str]:
             "A cluster binds it to the namespaces of its first Pools, and refuses any that come later. "
             f"To allow them in any order, set spec.namespaces to [{', '.join(namespaces)}]."
         )
+
+
+def _misspelt_resources(tenant: Tenant, known: set[str]) -> Iterator[str]:
+    """Any name with a slash may be an extended resource, so a typing error in one is valid."""
+    from sublet.api.validation import closest, did_you_mean
+
+    names = (*tenant.spec.reserved_at_most, *tenant.spec.borrow_limit, *tenant.spec.lend_limit)
+    for resource in sorted({name.partition("@")[0] for name in names} - known):
+        if meant := closest(resource, known, likeness=0.85):
+            yield f"No Grid's capacity or Pool's requests name {resource}.{did_you_mean(meant)}"
