@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.messages.scaler import ANY_NODE
 from sublet.controllers.scaler.cache.nodes import NodeCache
 from sublet.controllers.scaler.gangs.allocations import AllocationStore
@@ -59,7 +60,8 @@ class FeasibilityCache:
                 nodes = {name: n for name, n in nodes.items() if (n.flavor or NO_FLAVOR) == gang.flavor}
         else:
             nodes = self.of(gang, time, use_select=False).nodes
-            matches = self._store.matches.get(select, {})
+            if (matches := self._store.matches.get(select)) is None:
+                matches = dict.fromkeys(self._claimed_nodes(gang.cache, select), math.inf)
             nodes = {name: nodes[name] for name, fresh in matches.items() if fresh > time and name in nodes}
             until = min(map(matches.__getitem__, nodes), default=until)
         sizes = {node.size for node in nodes.values()}
@@ -67,3 +69,12 @@ class FeasibilityCache:
         if (enough := {size for size in sizes if fits(least, size)}) != sizes:
             nodes = {name: node for name, node in nodes.items() if node.size in enough}
         return GangNodes(nodes, min(enough, default=gang.pool.size), until)
+
+    def _claimed_nodes(self, cache: Cache, select: str) -> list[str]:
+        """After a restart, gangs keep their claims until the reserver has said again which nodes match."""
+        return [
+            name
+            for key, claims in self._store.claims.items()
+            if key in cache.gangs and cache.gangs[key].placement.select == select
+            for name, _ in claims
+        ]

@@ -179,7 +179,8 @@ class GangScheduler:
     def _seat_or_book(self, gang: PendingGang, victims: VictimSelector, tier: CapacityTier) -> None:
         reservation = self._reservations[gang]
         gang.unschedulable = False
-        if gang.fits_max_replicas and (nodes := reservation.take_free_nodes(tier)):
+        is_evaluated = (select := gang.spec.placement.select) is None or select in self._store.matches
+        if is_evaluated and gang.fits_max_replicas and (nodes := reservation.take_free_nodes(tier)):
             self.delays.pop(gang.key, None)
             self._seat(gang, self._allocate(gang, nodes))
         elif reservation.book(victims, tier):
