@@ -53,12 +53,15 @@ def _in_name_of(claim: CapacityClaim, pool: PoolInfo, account: TenantQuota) -> C
     return replace(claim, pool=pool.key, cause=pool.demand.cause, department=department_of(account))
 
 
-def cancel_uninheritable(state: GridState, victims: VictimSelector, time: float) -> list[WorkerInfo]:
-    """Cancel the notices that only claimants rely on who may not inherit them, with those bookings."""
+def cancel_uninheritable(state: GridState, victims: VictimSelector, time: float) -> None:
+    """Cancel a notice that its claimant no longer needs, if no claimant that relies on it may inherit it.
+
+    The bookings that relied on it are dropped, and a later phase finds them victims of their own.
+    """
     if not (noticed := sorted(noticed_in_departments(state), key=lambda each: -each[0].due)):
-        return []
+        return
     surplus, wanting = _surplus(state, victims, noticed)
-    conflicting, reprieved = conflicting_workers(state), []
+    conflicting = conflicting_workers(state)
     for worker, claim in noticed:
         key = key_of_claim(claim)
         if worker in conflicting:
@@ -69,14 +72,12 @@ def cancel_uninheritable(state: GridState, victims: VictimSelector, time: float)
         heirs = [(pool, account) for pool, account in relying if (pool.key, department_of(account)) != key]
         if not heirs or any(_may_serve(state, victims, worker, _in_name_of(claim, *heir)) for heir in heirs):
             continue
-        reprieved.append(worker)
         state.cancel_departure(worker, time)
         for scope in worker.scopes:
             surplus[key, scope] = minus(surplus[key, scope], worker.size)
             while broken := list(state.broken_bookings(scope, FOR_CLAIMS)):
                 others = [booking for booking in broken if booking.pool.key != claim.pool]
                 state.unbook(max(others or broken, key=by_due))
-    return reprieved
 
 
 def _may_serve(state: GridState, victims: VictimSelector, worker: WorkerInfo, claim: CapacityClaim) -> bool:

@@ -1,6 +1,6 @@
 """Adds and removes workers until each pool has its share.
 
-shares         keeps each pool's share current as its demand changes
+shares         keeps each pool's share current as its demand changes; `requests` states that demand
 cycle          the phases of a plan that hand out capacity, from the highest tier down
 scale_up       gets one pool one more worker; `node_search` finds the node and the fewest victims
 other_flavors  finds the claims that another flavor would serve better

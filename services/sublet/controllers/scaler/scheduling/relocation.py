@@ -64,7 +64,7 @@ class _Nomination:
 
 
 class Relocator:
-    """Lasts until the grid's state is rebuilt. The next one restores its nominations."""
+    """Lasts until the grid's state is rebuilt. The next `Relocator` restores the stored nominations."""
 
     def __init__(self, state: GridState, rows: MutableMapping[str, StoredNomination]) -> None:
         self._state = state
