@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from sublet.api.events import ReplicaChange
-from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, hosts, node, pool, tenant
+from sublet.api.events import Notice, ReplicaChange
+from tests.scenario import GRACE, KILL_AFTER, LONG, POD_START, Scenario, department, hosts, node, pool, tenant
 
 GIB, GPU = 2**30, "nvidia.com/gpu"
 PROMISE = GRACE + KILL_AFTER + POD_START
@@ -120,6 +120,18 @@ def test_nobody_moves_who_has_no_place_to_go():
     )
     grid.run(until=100).submit("a").run(until=5000)
     assert (grid.workers, grid.pods_started()) == ({"a": 0, "b": 2}, 2)
+
+
+def test_nobody_moves_whose_new_place_would_cost_the_claimant_a_worker_of_the_same_pool():
+    grid = Scenario(
+        department("lab", reserved=8),
+        tenant("a", pool(size=3), parent="lab"),
+        tenant("b", pool(size=2, max_replicas=1), reserved=2, parent="lab"),
+        nodes=[*hosts(2, size=3), node("small1", 1), node("small2", 1)],
+    )
+    grid.once(Notice, lambda notice: pytest.fail(f"{notice.worker} gets notice."))
+    grid.submit("b", 20, seconds=500).submit("a").run(until=100).submit("a").run(until=5000)
+    assert (grid.workers, grid.pods_started()) == ({"a": 1, "b": 1}, 2)
 
 
 def test_the_workers_of_a_paused_pool_do_not_move():

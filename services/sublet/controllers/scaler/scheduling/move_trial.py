@@ -55,6 +55,7 @@ class MoveTrial:
 
     def make_room(self, pool: PoolInfo, tier: CapacityTier) -> Vacancy | None:
         """Make room for one more worker of the pool, which may be a gang's stand-in."""
+        staying = pool.whole.staying
         for vacancy in islice(self._vacancies(pool, tier), MAX_NODES):
             for movers in self._with_surplus(pool, vacancy.movers):
                 checkpoint = self._state.checkpoint()
@@ -62,7 +63,8 @@ class MoveTrial:
                 if have_gone and self._book(pool, tier):
                     with hiding([(vacancy.node, vacancy.node.size)]):
                         places = self._book_places(movers, tier)
-                    if places is not None:
+                    # A Pool gains nothing if a mover takes the place of one of its other workers.
+                    if places is not None and pool.whole.staying == staying:
                         return Vacancy(vacancy.node, movers, places)
                 self.undo(checkpoint)
         return None
