@@ -37,10 +37,19 @@ class GridState:
             tenant: tuple(filter(None, [self.tenant_named[q.name].borrow_limit for q in tenant.quota.path]))
             for tenant in tenants
         }
+        self.limited = {tenant for tenant in tenants if self._limits[tenant] or tenant.quota.has_lend_limit}
+        """The tenants that have a borrow limit or a lend limit, or are below a department that has."""
         self.kill_after_s = kill_after_s
         self.shortest_grace_s = min((tenant.grace_s for tenant in tenants), default=0)
         self.nothing: Size = (0,) * len(axes)
         self.pools = [pool for tenant in tenants for pool in tenant.pools]
+        self.pool_rank = {pool: rank for rank, pool in enumerate(self.pools)}
+        self.roots = [tenant.quota for tenant in tenants if tenant.parent is None]
+        self.sizes_below = {tenant.quota: set[Size]() for tenant in tenants if tenant.quota.children}
+        """For each department, the sizes of its teams' new workers."""
+        for pool in self.pools:
+            for department in pool.tenant.quota.path[1:]:
+                self.sizes_below[department].add(pool.size)
         self.capacity = Scope(self.nothing)
         self.nodes: dict[str, NodeInfo] = {}
         """`NodeCache` adds and deletes these."""
@@ -86,10 +95,6 @@ class GridState:
     def scopes(self, pool: PoolInfo, node: NodeInfo | None) -> tuple[Scope, ...]:
         limits = self._limits[pool.tenant]
         return (self.capacity, *limits) if node is None else (node, self.capacity, *limits)
-
-    def is_limited(self, tenant: TenantInfo) -> bool:
-        """Whether the tenant or a department above it has a borrow limit or a lend limit."""
-        return bool(self._limits[tenant]) or tenant.quota.has_lend_limit
 
     def broken_bookings(
         self, scope: Scope, end: float, start: float = NOW, without: Size | None = None

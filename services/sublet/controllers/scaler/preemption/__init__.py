@@ -4,6 +4,7 @@ victims       which workers may be preempted
 victim_order  which busy worker goes first
 claimable     which of the workers that pools lack are claims
 accounts      on whose reservation each claim is made: a team's or a department's
+grounds       the pools from which the quota lets a claim take a worker
 departments   checks that a victim is borrowed at each department between it and its claimant
 inheritance   keeps a claimant from relying on a notice that could not be served in its name
 handover      hands a notice on to another claimant

@@ -8,7 +8,7 @@ claim between two of its teams would hide what the department borrows, and outsi
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -54,11 +54,10 @@ class DepartmentNotices:
         is_plain = team.parent is None or team.path[-1] not in self._inside_claimant
         return is_plain and all(is_borrowed_to_the_last(level, size) for level, size in relied_on)
 
-    def cancel_unjustified(self, teams: Iterable[TenantQuota], time: float) -> list[WorkerInfo]:
-        """Cancel the notices that these teams' departments no longer justify, and return their workers."""
-        reprieved: list[WorkerInfo] = []
+    def cancel_unjustified(self, teams: Iterable[TenantQuota], time: float) -> Iterator[WorkerInfo]:
+        """Cancel the notices that these teams' departments no longer justify, and yield each one's worker."""
         if not (self._relied_on or self._inside_claimant):
-            return []
+            return
         played: set[TenantQuota] = set()
         for team in {team.parent: team for team in teams if team.parent}.values():
             # A whole tree is played out at once, so that answers for all its other teams too.
@@ -66,9 +65,8 @@ class DepartmentNotices:
                 continue
             played.add(root)
             while worker := self._play_out(root)[1]:
-                reprieved.append(worker)
                 self._state.cancel_departure(worker, time)
-        return reprieved
+                yield worker
 
     def usage_after_claims(self, team: TenantQuota) -> TrialUsage:
         """The usage in the team's tree once every notice has run out and every claim has its worker."""
@@ -112,7 +110,7 @@ class DepartmentNotices:
         for worker in (worker for pool in state.dirty.pools for worker in pool.workers.noticed):
             noticed[worker.claim.pool if worker.claim else ""].append(worker.size)
         for pool in (*state.dirty.pools, *state.gangs):
-            if not pool.claims and pool.sizing.share <= pool.workers.replicas:
+            if not (pool.claims or (pool.key in noticed and pool.sizing.share > pool.workers.replicas)):
                 continue
             if (department := pool.tenant.quota.parent) is None or department.path[-1] is not root:
                 continue
@@ -121,7 +119,8 @@ class DepartmentNotices:
             if pool.claims:
                 coming = total(noticed.get(pool.key, ()), len(pool.size))
                 collected = at_least_zero(minus(times(pool.size, len(pool.claims)), coming))
-                usage.add(department, collected)
-                lacking = minus(lacking, collected)
+                if any(collected):
+                    usage.add(department, collected)
+                    lacking = minus(lacking, collected)
             awaited[pool.key] = plus(awaited.get(pool.key, state.nothing), lacking)
         return awaited

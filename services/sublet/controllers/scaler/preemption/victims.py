@@ -15,7 +15,7 @@ A pool that only wants its fair share evicts nobody. It marks workers, which go 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cached_property, partial
 
@@ -26,11 +26,9 @@ from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, claiming_pools, named_account
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
 from sublet.controllers.scaler.preemption.departments import DepartmentNotices
+from sublet.controllers.scaler.preemption.grounds import Ground
 from sublet.controllers.scaler.preemption.victim_order import VictimOrder
 from sublet.controllers.scaler.quota.tenant import TenantQuota
-
-MayLose = Callable[[PoolInfo], bool]
-"""Whether the quota lets one more of a pool's workers get notice."""
 
 
 class CapacityTier(Enum):
@@ -74,7 +72,7 @@ class VictimSelector:
         workers = (worker for pool in pools for worker in pool.workers.idle.values())
         return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
 
-    def grounds(self, claimant: PoolInfo, account: TenantQuota) -> Iterator[MayLose]:
+    def grounds(self, claimant: PoolInfo, account: TenantQuota) -> Iterator[Ground]:
         """Yield ever wider sets of victims for a claim on this account.
 
         While a department has room for the claimed worker, a victim inside it would claim that room at once,
@@ -85,25 +83,16 @@ class VictimSelector:
             usage = self._departments.usage_after_claims(account)
             for level in reversed(account.path[1:]):
                 if usage.has_room(level, claimant.size):
-                    yield borrowed_from(level)
-        yield borrowed_from(account)
+                    yield Ground(level)
+        yield Ground(account)
         if roots := {p.tenant.quota.path[-1] for p in claiming_pools(self._state) if p.tenant.parent}:
-            usages = {root: self._departments.usage_after_notices(root) for root in roots}
+            yield Ground(account, {root: self._departments.usage_after_notices(root) for root in roots})
 
-            def may_lose(pool: PoolInfo) -> bool:
-                team = pool.tenant.quota
-                usage = usages.get(team.path[-1])
-                return (
-                    usage.can_lose(team, pool.size, account) if usage else team.can_lose(pool.size, account)
-                )
-
-            yield may_lose
-
-    def borrowed(self, claimant: PoolInfo, may_lose: MayLose) -> Iterator[WorkerInfo]:
+    def borrowed(self, claimant: PoolInfo, ground: Ground) -> Iterator[WorkerInfo]:
         """Busy workers that a claimant may take. To evict its own on another flavor would gain it nothing."""
         pools: defaultdict[TenantInfo, set[PoolInfo]] = defaultdict(set)
-        for pool in self._state.pools:
-            if pool.workers.busy and pool.whole is not claimant.whole and _can_lose(pool, may_lose):
+        for pool in ground.likely_pools(self._state):
+            if pool.workers.busy and pool.whole is not claimant.whole and ground.covers(pool):
                 pools[pool.tenant].add(pool)
         queues = [self._borrowed_by(tenant, own) for tenant, own in pools.items()]
         return self.order.merge(queues, claimant.tenant.grace_s)
@@ -124,15 +113,16 @@ class VictimSelector:
 
     def protected(self, claimant: PoolInfo, account: TenantQuota) -> list[WorkerInfo]:
         """The borrowed workers that only a disruption budget keeps from a claimant, idle ones first."""
-        by_tenant = (self._protected_of(tenant, borrowed_from(account)) for tenant in self._state.tenants)
-        queues = [queue for workers in by_tenant if (queue := sorted(workers, key=self.order.inside_tenant))]
+        ground, by_tenant = Ground(account), defaultdict[TenantInfo, list[WorkerInfo]](list)
+        for pool in ground.likely_pools(self._state):
+            if not pool.frozen and ground.covers(pool):
+                by_tenant[pool.tenant] += self._protected_of(pool)
+        queues = [sorted(workers, key=self.order.inside_tenant) for workers in by_tenant.values() if workers]
         return sorted(self.order.merge(queues, claimant.tenant.grace_s), key=lambda worker: worker.busy)
 
-    def _protected_of(self, tenant: TenantInfo, may_lose: MayLose) -> Iterator[WorkerInfo]:
+    def _protected_of(self, pool: PoolInfo) -> Iterator[WorkerInfo]:
         return (
             worker
-            for pool in tenant.pools
-            if not pool.frozen and _can_lose(pool, may_lose)
             for worker in pool.workers.all.values()
             if self._is_protected(worker) or (not worker.busy and pool.budget_refused_until > self._time)
             if worker.stage.is_preemptible and not (worker.node and worker.node.held)
@@ -202,9 +192,9 @@ class VictimSelector:
 
     # Taking a worker
 
-    def notice(self, worker: WorkerInfo, claim: CapacityClaim, may_lose: MayLose | None = None) -> bool:
-        may_lose = may_lose or borrowed_from(named_account(self._state, claim))
-        if not (worker.stage.is_noticed or _can_lose(worker.pool, may_lose)):
+    def notice(self, worker: WorkerInfo, claim: CapacityClaim, ground: Ground | None = None) -> bool:
+        ground = ground or Ground(named_account(self._state, claim))
+        if not (worker.stage.is_noticed or ground.covers(worker.pool)):
             return False
         if worker.killed_at is not None and worker.killed_at > self._state.notice_due(claim):
             return False
@@ -224,10 +214,12 @@ class VictimSelector:
 
     def cancel_unjustified(self, tenants: Sequence[TenantInfo]) -> list[WorkerInfo]:
         """Cancel the departures that these tenants and their departments need not make, and return them."""
-        reprieved = [
-            each for tenant in tenants for each in cancel_unjustified(self._state, tenant, self._time)
-        ]
-        return reprieved + self._departments.cancel_unjustified((each.quota for each in tenants), self._time)
+        return list(self._reprieve(tenants))
+
+    def _reprieve(self, tenants: Sequence[TenantInfo]) -> Iterator[WorkerInfo]:
+        for tenant in tenants:
+            yield from cancel_unjustified(self._state, tenant, self._time)
+        yield from self._departments.cancel_unjustified((each.quota for each in tenants), self._time)
 
     def mark(self, worker: WorkerInfo, requester: PoolInfo) -> bool:
         if has_surplus := self._has_surplus(worker.pool, requester):
@@ -266,20 +258,8 @@ class VictimSelector:
         That claimant would have to begin its grace again, so this worker waits for the deadline instead.
         """
         state = self._state
-        reprieved = self.cancel_unjustified([worker.pool.tenant])
-        if any(any(state.broken_bookings(scope, horizon)) for each in reprieved for scope in each.scopes):
-            state.undo(checkpoint)
-            return False
+        for reprieved in self._reprieve([worker.pool.tenant]):
+            if any(any(state.broken_bookings(scope, horizon)) for scope in reprieved.scopes):
+                state.undo(checkpoint)
+                return False
         return True
-
-
-def borrowed_from(account: TenantQuota | None) -> MayLose:
-    return lambda pool: pool.tenant.quota.can_lose(pool.size, account)
-
-
-def _can_lose(pool: PoolInfo, may_lose: MayLose) -> bool:
-    """Whether one more of the pool's workers may get notice."""
-    workers = pool.workers
-    if workers.replicas - len(workers.noticed) <= pool.sizing.minimum and not workers.dedicated:
-        return False
-    return may_lose(pool)

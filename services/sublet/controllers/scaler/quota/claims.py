@@ -14,12 +14,12 @@ class TrialUsage:
         self._after_notices = after_notices
         self._usage: dict[TenantQuota, GroupedUsage] = {}
         self._uncounted: defaultdict[TenantQuota, list[tuple[Size, int]]] = defaultdict(list)
-        """What `take` adds counts at a level only once that is asked about, as most departments never are."""
+        """A change counts at a level only once that is asked about, as most departments never are."""
 
     def add(self, team: TenantQuota, size: Size, count: int = 1) -> None:
         """Count so many more workers of the team, or fewer if `count` is negative."""
         for level in team.path if count else ():
-            self._own(level).add(level.group_of(size), size, count)
+            self._uncounted[level].append((size, count))
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
@@ -27,18 +27,20 @@ class TrialUsage:
             return 0
         for each in team.path[: team.path.index(level)]:
             count = min(count, each.room_below_limit(size, self._of(each)))
-        for each in team.path:
-            self._uncounted[each].append((size, count))
+        self.add(team, size, count)
         return count
 
     def has_room(self, level: TenantQuota, size: Size) -> bool:
         """Whether the reservation of this level covers one more such worker."""
         return level.room_for(size, self._of(level)) > 0
 
+    def borrows(self, level: TenantQuota, size: Size) -> bool:
+        return level.borrows_with(size, self._of(level))
+
     def can_lose(self, team: TenantQuota, size: Size, claimant: TenantQuota | None) -> bool:
         """Whether the claimant may take one of the team's workers of this size."""
         levels = team.levels_against(claimant)
-        return bool(levels) and all(level.borrows_with(size, self._of(level)) for level in levels)
+        return bool(levels) and all(self.borrows(level, size) for level in levels)
 
     def _of(self, level: TenantQuota) -> GroupedUsage:
         for size, count in self._uncounted.pop(level, ()):

@@ -13,7 +13,17 @@ from sublet.controllers.scaler.calendar import NOW, Calendar
 from sublet.controllers.scaler.quota.demand import Entitlement, Quota, TenantDemand
 from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
 from sublet.controllers.scaler.quota.usage import GroupedUsage, dominant_share, group_of
-from sublet.controllers.scaler.sizes import Size, along, exceeds, fits, how_many, minus, plus, times
+from sublet.controllers.scaler.sizes import (
+    Size,
+    along,
+    at_least_zero,
+    exceeds,
+    fits,
+    how_many,
+    minus,
+    plus,
+    times,
+)
 
 Changes = list[tuple[float, Size]]
 """By how much an amount changes, at each of these times."""
@@ -288,9 +298,11 @@ class TenantQuota:
 
     def borrowed_share(self, capacity: Size) -> float:
         """The dominant share of the capacity that the tenant uses beyond its reservation."""
-        axes = zip(self.used, self.entitlement.reservation, capacity, strict=True)
-        share = max([(used - own) / whole for used, own, whole in axes if whole and used > own], default=0.0)
-        return max(share, dominant_share(self.usage.groups.get(0, ()), capacity))
+        usage = self.usage
+        if usage.borrowed_share is None or usage.borrowed_share[0] != capacity:
+            beyond = dominant_share(at_least_zero(minus(usage.total, self.entitlement.reservation)), capacity)
+            usage.borrowed_share = capacity, max(beyond, dominant_share(usage.groups.get(0, ()), capacity))
+        return usage.borrowed_share[1]
 
     def turn(self, capacity: Size) -> list[float]:
         """A sort key: who borrows least for their weight, now and of late, at each level from the top."""

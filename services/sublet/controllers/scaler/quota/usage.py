@@ -49,6 +49,8 @@ class GroupedUsage:
     room: dict[Size, int] = field(default_factory=dict)
     """The account's answers, by size of worker. They hold until this usage or the reservation changes."""
     borrowed: dict[Size, bool] = field(default_factory=dict)
+    borrowed_share: tuple[Size, float] | None = None
+    """A capacity, and the dominant share of it that is borrowed."""
 
     def copy(self) -> "GroupedUsage":
         return GroupedUsage(self.total, self.groups.copy())
@@ -56,6 +58,7 @@ class GroupedUsage:
     def forget_answers(self) -> None:
         self.room.clear()
         self.borrowed.clear()
+        self.borrowed_share = None
 
     def add(self, group: int, size: Size, count: int) -> None:
         self.forget_answers()
@@ -63,8 +66,8 @@ class GroupedUsage:
         size = size if abs(count) == 1 else times(size, abs(count))
         self.total = change(before, size)
         own = self.groups.get(group) or times(size, 0)
-        self.groups[group] = self.total if own is before else change(own, size)
-        if not any(self.groups[group]):
+        own = self.groups[group] = self.total if own is before else change(own, size)
+        if not any(own):
             del self.groups[group]
 
     def counted_against(self, group: int, reserved: Reserved) -> Size:

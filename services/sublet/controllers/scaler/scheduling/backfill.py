@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
+from itertools import islice
 
 from sublet.controllers.scaler.cache.model import Booking, FeasibleNodes, PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -47,19 +48,28 @@ class Backfill:
         has_surplus = any(not p.min_replicas <= p.workers.replicas <= p.sizing.needed for p in dirty)
         if not (has_surplus or state.has_spare()):
             return []
-        pools = [p for p in state.pools if p.sizing.needed > p.workers.replicas and _lacks_workers(p)]
-        if not has_surplus:
-            pools = [p for p in pools if fits(p.size, state.spare(state.capacity, p.tenant, NOW, EVER))]
-        if len(pools) > 1:
-            pools = self._with_prospects(pools)
+
+        def asks(pool: PoolInfo) -> bool:
+            return _lacks_workers(pool) and (
+                has_surplus or fits(pool.size, state.spare(state.capacity, pool.tenant, NOW, EVER))
+            )
+
+        if len(pools := list(islice(filter(asks, state.pools), 2))) > 1:
+            pools = self._with_prospects(asks)
         return self._grow_in_turns([pool for pool in pools if not barred(pool)]) if pools else []
 
-    def _with_prospects(self, pools: list[PoolInfo]) -> list[PoolInfo]:
-        """Most plans have nothing to hand out, and one trial for all similar pools saves ranking them."""
-        limited = {pool for pool in pools if self._is_limited(pool)}
-        samples = {pool.nodes: pool for pool in pools if pool not in limited}
-        hopeful = {nodes for nodes, pool in samples.items() if self._could_add(pool)}
-        return [pool for pool in pools if pool.nodes in hopeful or pool in limited]
+    def _with_prospects(self, asks: Callable[[PoolInfo], bool]) -> list[PoolInfo]:
+        """Most plans have nothing to hand out, and one trial for all similar pools saves asking each."""
+        state, is_hopeful = self._state, dict[FeasibleNodes, bool]()
+        limited = {pool for pool in state.pools if self._is_limited(pool)}
+        for pool in reversed(state.pools):
+            if pool.nodes not in is_hopeful and pool not in limited and _lacks_workers(pool):
+                is_hopeful[pool.nodes] = asks(pool) and self._could_add(pool)
+        if not (limited or any(is_hopeful.values())):
+            return []
+        return [
+            pool for pool in state.pools if (is_hopeful.get(pool.nodes) or pool in limited) and asks(pool)
+        ]
 
     def _grow_in_turns(self, pools: list[PoolInfo]) -> list[Booking]:
         """Where one pool has found nothing, so will similar pools, unless a limit tells them apart."""
@@ -96,7 +106,7 @@ class Backfill:
         )
 
     def _is_limited(self, pool: PoolInfo) -> bool:
-        return bool(self._state.is_limited(pool.tenant) or pool.template.peers)
+        return pool.tenant in self._state.limited or bool(pool.template.peers)
 
     def _may_grow(self, pool: PoolInfo) -> bool:
         return self._state.budget.allows(pool.tenant.name)

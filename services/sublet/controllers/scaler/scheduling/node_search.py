@@ -68,6 +68,7 @@ class NodeSearch:
             return None
         self._fitting = self.fitting_node()
         checkpoint = self._state.checkpoint()
+        take = self._remembering_refusals(take)
         choice, ahead = self._take_fewest(chain([best], others), take, idle)
         if choice is not None and loss is not None and not set(ahead).issubset(choice.victims):
             self._state.undo(checkpoint)
@@ -75,6 +76,19 @@ class NodeSearch:
             choice = self._with_least_loss(choice, ahead, take, idle, loss)
             choice = self._take_all(choice.victims, take, choice.node)
         return choice.node if choice else None
+
+    def _remembering_refusals(self, take: Take) -> Take:
+        """Each way of choosing starts from the present state, and a refusal can cost a long trial."""
+        start, refused = self._state.checkpoint(), set[WorkerInfo]()
+
+        def remembering(worker: WorkerInfo) -> bool:
+            if self._state.checkpoint() != start:
+                return take(worker)
+            if worker in refused or not take(worker):
+                refused.add(worker)
+            return worker not in refused
+
+        return remembering
 
     def fitting_node(self) -> NodeInfo | None:
         """The fullest node of the lowest rank that fits, so that empty ones stay whole. Hot ones are last."""

@@ -12,8 +12,9 @@ from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, W
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.preemption.accounts import claiming_pools, department_of
+from sublet.controllers.scaler.preemption.grounds import Ground
 from sublet.controllers.scaler.preemption.inheritance import Leftovers
-from sublet.controllers.scaler.preemption.victims import CapacityTier, MayLose, VictimSelector, borrowed_from
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.node_search import Misses, NodeSearch
 from sublet.controllers.scaler.sizes import Size, at_least_zero, fits, minus, plus, times
@@ -166,19 +167,17 @@ class ScaleUp:
             )
         claim, account = self._claim(), self._account(self._late)
 
-        def take(may_lose: MayLose, worker: WorkerInfo) -> bool:
+        def take(ground: Ground, worker: WorkerInfo) -> bool:
             if worker.busy or worker.stage.is_noticed:
-                return victims.notice(worker, claim, may_lose)
+                return victims.notice(worker, claim, ground)
             return self._preempt_idle(worker)
 
-        for may_lose in victims.grounds(pool, account):
-            borrowed = partial(victims.borrowed, pool, may_lose)
-            if node := search.with_victims(borrowed, partial(take, may_lose), idle, self._loss):
+        for ground in victims.grounds(pool, account):
+            borrowed = partial(victims.borrowed, pool, ground)
+            if node := search.with_victims(borrowed, partial(take, ground), idle, self._loss):
                 return node
         if later := victims.noticed_after(self._late):
-            return search.with_victims(
-                lambda: [*later, *borrowed()], partial(take, may_lose), idle, self._loss
-            )
+            return search.with_victims(lambda: [*later, *borrowed()], partial(take, ground), idle, self._loss)
         return None
 
     def _book_despite_conflicts(self) -> bool:
@@ -196,7 +195,7 @@ class ScaleUp:
 
         conflicts = state.topology.conflicts(pool)
         groups = {tuple(workers): None for name, workers in conflicts.items() if name in pool.nodes.open}
-        rank = {worker: at for at, worker in enumerate(victims.borrowed(pool, self._may_lose()), start=1)}
+        rank = {worker: at for at, worker in enumerate(victims.borrowed(pool, self._ground()), start=1)}
         for group in sorted(groups, key=lambda group: max((rank.get(each, 0) for each in group), default=0)):
             checkpoint = state.checkpoint()
             if all(map(take, group)) and self._book_from_busy():
@@ -220,7 +219,7 @@ class ScaleUp:
                     return self._preempt_idle(worker)
                 return victims.notice(worker, overriding if worker in protected else plain)
 
-            candidates = [*victims.borrowed(self._pool, self._may_lose()), *protected]
+            candidates = [*victims.borrowed(self._pool, self._ground()), *protected]
             node = search.with_victims(lambda: candidates, take, idle, self._loss)
         return self._book(node, self._late + wait_s)
 
@@ -235,8 +234,8 @@ class ScaleUp:
             pool.key, self._time, grace_s, pool.demand.cause, "Reclaim", budget_wait_s, department
         )
 
-    def _may_lose(self) -> MayLose:
-        return borrowed_from(self._account(self._late))
+    def _ground(self) -> Ground:
+        return Ground(self._account(self._late))
 
     def _loss(self, worker: WorkerInfo) -> float:
         """A worker that has notice already is lost in any case."""

@@ -1,5 +1,6 @@
 """Keeps each pool's `PoolSizing` current, and records how much each tenant borrows."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 
 from sublet.controllers.framework.controller import earliest
@@ -39,6 +40,8 @@ class ShareUpdater:
         self._to_apply = dict.fromkeys(state.tenants)
         """The tenants whose pools must be sized again, even if their entitlement stays the same."""
         self._must_divide = True
+        self._divisions: deque[tuple[tuple[Size, list[TenantDemand]], list[Entitlement]]] = deque(maxlen=4)
+        """The latest results. While a claim finds no place, each plan sets the same caps and lifts them."""
         self._time = 0.0
         self._period: float | None = None
         self._history_moves = False
@@ -102,12 +105,18 @@ class ShareUpdater:
             state.dirty.add(pool.first.tenant)
         while self._must_divide:
             self._must_divide = False
-            for tenant, entitlement in zip(
-                state.tenants, divide(self._capacity, self.demands()), strict=True
-            ):
+            for tenant, entitlement in zip(state.tenants, self._divide(), strict=True):
                 if entitlement != tenant.quota.entitlement or tenant in self._to_apply:
                     self._apply(tenant, entitlement)
         self._record_use(state.dirty.tenants)
+
+    def _divide(self) -> list[Entitlement]:
+        question = self._capacity, list(self.demands())
+        for earlier, entitlements in self._divisions:
+            if earlier == question:
+                return entitlements
+        self._divisions.appendleft((question, entitlements := divide(*question)))
+        return entitlements
 
     def _on_quota_change(self, tenant: TenantInfo) -> None:
         self._outdated[tenant] = self._to_apply[tenant] = None

@@ -101,8 +101,8 @@ class PoolExplainer:
         if reason == "NoRoom" and pool.tenant.name in state.budget.deferred:
             reason, message = "ScalingUp", "The pool gets its workers a few hundred at a time."
         can_only_borrow = reason in ("ShareReached", "AwaitingShare", "NoRoom")
-        excesses = [pool.tenant.quota.oversized_request(part.size) for part in whole.parts]
-        if can_only_borrow and all(excesses) and (oversized := excesses[0]):
+        excesses = (pool.tenant.quota.oversized_request(part.size) for part in whole.parts)
+        if can_only_borrow and (oversized := next(excesses)) and all(excesses):
             resource, *amounts = oversized
             one, most = (format_quantity(resource, amount / ONE) for amount in amounts)
             message += f" A pod requests {one} {resource}, and only {most} is reserved,"
@@ -193,8 +193,8 @@ def _why_not_borrowing(pool: PoolInfo) -> tuple[str, str]:
             "AwaitingShare",
             "Busy workers are in its worker's way, so the free room is lent meanwhile.",
         )
-    limits = [pool.tenant.quota.limit_in_the_way(part.size) for part in _usable_parts(pool)]
-    if all(limits) and (level := limits[0]):
+    limits = (pool.tenant.quota.limit_in_the_way(part.size) for part in _usable_parts(pool))
+    if (level := next(limits)) and all(limits):
         if level is not pool.tenant.quota:
             return "BorrowLimit", f"Another worker would pass the borrowLimit of department {level.name}."
         return "BorrowLimit", "Another worker would pass the tenant's borrowLimit."

@@ -48,7 +48,10 @@ def missing_workers(
         wanted = lacking[part.whole] - counts[part.whole]
         return min(wanted, below_share[part]) if level.children else wanted
 
-    for level, alike in in_order_of_claims(below_share, lambda part, level: wanted_of(part, level) > 0):
+    # Most teams have their share and have used up their reservation, so no level has anything for them.
+    teams = {p.tenant for p, n in below_share.items() if n > 0 or trial.has_room(p.tenant.quota, p.size)}
+    asking = [part for part in below_share if part.tenant in teams]
+    for level, alike in in_order_of_claims(asking, lambda part, level: wanted_of(part, level) > 0):
         # A pool that has its share has given way to its tenant's other pools, so it comes last.
         for part in sorted(alike, key=lambda part: part.workers.replicas >= part.sizing.share):
             covered = trial.take(part.tenant.quota, level, part.size, wanted_of(part, level))
