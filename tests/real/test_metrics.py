@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import aiohttp
+import pytest
 import yaml
 from aiohttp import web
 from aiohttp.test_utils import TestServer as ServedApp
@@ -131,6 +132,7 @@ async def test_prometheus_has_all_that_is_named_and_kafkas_tool_shows_lag(kafka,
             await until_is(alerts()["SubletServiceMissing"], len(SERVICES) - 2)
 
 
+@pytest.mark.real
 async def test_the_alert_for_a_lagging_tenant_fires_for_a_long_lag_or_a_fault(tmp_path):
     lags = {"long": ("Backlog", 31), "short": ("OpenTransaction", 29), "broken": ("TopicFault", 0)}
     page = "".join(

@@ -55,7 +55,10 @@ def build_images(output: Path) -> None:
     extras = project["project"]["optional-dependencies"]
     clients = [*extras["postgres"], *extras["redis"], *extras["sqs"]]
     requirements = [*project["build-system"]["requires"], *project["project"]["dependencies"], *clients]
-    lock = hashlib.sha256((REPOSITORY / "requirements.lock").read_bytes()).hexdigest()[:12]
+    pins = (REPOSITORY / "requirements.lock").read_text()
+    # pip judges markers by the Python that downloads, and the image's may need more than that one.
+    requirements += [pin.partition(" ;")[0] for pin in pins.splitlines() if "python_full_version" in pin]
+    lock = hashlib.sha256(pins.encode()).hexdigest()[:12]
 
     # Checkouts may share the cache, and one with other requirements replaces the wheels and the layers.
     with (cache_directory() / "node-build.lock").open("w") as turn:

@@ -31,7 +31,7 @@ def _first_overbooking(policy: Policy, grid: Grid, tenants: list[Tenant], start:
     for tenant in tenants:
         for date in {date for each in tenant.spec.schedule for date in each.dates or () if date > start}:
             changing[date].append(tenant)
-    at_worst, timeline = Bookings(policy, grid), _Timeline(Bookings(policy, grid), tenants, start)
+    at_worst, timeline = Bookings(policy, grid), _Reservations(Bookings(policy, grid), tenants, start)
     may_conflict = False
     for begin, end in pairwise([*sorted(changing), math.inf]):
         # An update reports only on the paths that it changes, so a doubt is checked again in full.
@@ -53,7 +53,7 @@ def _possible(tenant: TenantSpec, time: float) -> list[Quantities]:
     return [*possible, tenant.outside_windows]
 
 
-class _Timeline:
+class _Reservations:
     def __init__(self, bookings: Bookings, tenants: list[Tenant], start: float) -> None:
         self._start = start
         self._bookings = bookings
