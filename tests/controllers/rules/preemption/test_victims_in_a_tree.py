@@ -3,6 +3,7 @@
 from collections import Counter
 
 from sublet.api.events import Eviction, Notice
+from sublet.controllers.scaler.preemption.grounds import Ground
 from tests.scenario import GRACE, POD_START, Scenario, department, pool, tenant
 
 
@@ -135,3 +136,15 @@ def test_a_departments_room_goes_to_its_own_teams_first_as_workers_finish():
     grid.submit("speech", 100, seconds=100).run(until=50).submit("web", 100).submit("vision", 100)
     assert grid.run(until=300).workers == {"speech": 2, "vision": 2, "web": 0}
     assert not grid.served
+
+
+def test_a_claim_asks_no_team_of_a_department_that_borrows_nothing(monkeypatch):
+    asked, covers = set(), Ground.covers
+    monkeypatch.setattr(
+        Ground, "covers", lambda self, part: asked.add(part.tenant.name) or covers(self, part)
+    )
+    grid = Scenario(*research(), tenant("web", reserved=2), tenant("batch"), capacity=6)
+    grid.submit("batch", 2).run(until=1000).submit("speech", 4).run(until=1100).submit("web", 2)
+    asked.clear()
+    grid.run(until=5000)
+    assert asked == {"batch"}

@@ -308,9 +308,6 @@ class TenantQuota:
         """A sort key: who borrows least for their weight, now and of late, at each level from the top."""
         return [(each.borrowed_share(capacity) + each._recent) / each.weight for each in reversed(self.path)]
 
-    def weighted(self, workers: int) -> float:
-        return workers / self._terms.weight
-
     def is_within_share(self) -> bool:
         return fits(self.used, self._share)
 
