@@ -69,6 +69,8 @@ class RoomSearch:
         model = self._model
         if worker.pool.key not in model.quotas.size or self._is_reserved_minimum(worker):
             return False
+        if self._collides_in_unreserved(worker):
+            return False
         return all(
             is_surely_borrowed(model.size_of(worker), model.held(level, self._staying), model.covered(level))
             for level in model.quotas.levels_apart(worker.pool.tenant, self._pool.tenant)
@@ -76,13 +78,28 @@ class RoomSearch:
 
     def _is_reserved_minimum(self, worker: AuditedWorker) -> bool:
         """The part of a pool's minimum that fits in the reservation is never given up."""
-        pool = worker.pool
-        size = self._model.size_of(worker)
-        workers = self._staying(pool).total()
-        is_minimum = workers <= pool.spec.min_replicas
-        return is_minimum and not is_surely_borrowed(
-            size, [(size, workers)], self._model.covered(pool.tenant)
+        is_minimum = self._staying(worker.pool).total() <= worker.pool.spec.min_replicas
+        return is_minimum and self._fits_in_reservation_alone(worker)
+
+    def _collides_in_unreserved(self, worker: AuditedWorker) -> bool:
+        """Reservations share a resource that nobody reserves when the grid has too little for them all."""
+        model = self._model
+        if worker.pool.tenant == self._pool.tenant or not self._fits_in_reservation_alone(worker):
+            return False
+        tenants = model.quotas.neighbours[self._pool.tenant]
+        lacking = model.used(tenants, present) + self._size - self._size_of_grid()
+        return any(
+            self._size[name]
+            and model.size_of(worker)[name]
+            and not any(model.quotas.reserved[each].get(name) for each in tenants)
+            for name in (lacking if model.described else ())
         )
+
+    def _fits_in_reservation_alone(self, worker: AuditedWorker) -> bool:
+        """Whether the team's reservation would cover the worker's pool, but for the team's other pools."""
+        size = self._model.size_of(worker)
+        held = [(size, self._staying(worker.pool).total())]
+        return not is_surely_borrowed(size, held, self._model.covered(worker.pool.tenant))
 
     def _staying(self, pool: AuditedPool) -> Counter[PodShape]:
         """A worker under notice on another node is as good as gone, so it makes no other one borrowed."""

@@ -33,8 +33,11 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
     slack_s = model.tolerance.skew_s + ROUNDING_S
     grace_s = model.quotas.grace_s(event.tenant, event.claimant)
     if worker.notice is not None:
-        # The notice passes to another claimant.
-        if deadline < worker.notice.deadline.timestamp() - ROUNDING_S:
+        # The notice passes to another claimant. One with a shorter grace has its own promise to be kept.
+        is_new_notice = (
+            event.claimant != worker.notice.claimant and deadline >= model.time + grace_s - slack_s
+        )
+        if deadline < worker.notice.deadline.timestamp() - ROUNDING_S and not is_new_notice:
             yield Suspicion(Rule.GRACE, f"The deadline of {worker.name} is brought forward.")
     elif deadline < model.time + grace_s - slack_s and not (
         model.is_policy_changing or _may_have_earlier_notice(model, worker, grace_s)

@@ -105,9 +105,24 @@ class PromiseCheck:
             return not is_inside or (level == pool.tenant and worker.pool is not pool)
 
         for node, flavor in sorted(nodes_for(model, pool), key=lambda each: (pool, each[0]) != known):
-            if flavor in flavors and RoomSearch(model, pool, node).succeeds(may_go):
+            if flavor not in flavors or (level != pool.tenant and self._is_being_cleared(node, pool)):
+                continue
+            if RoomSearch(model, pool, node).succeeds(may_go):
                 return pool, node
         return None
+
+    def _is_being_cleared(self, node: str, pool: AuditedPool) -> bool:
+        """Whether workers leave the node for another team's own claim, which comes before a department's."""
+        model = self._model
+        if not any(worker.was_leaving and not worker.notice for worker in model.on_node[node]):
+            return False
+        flavor = model.flavor_of_node.get(node)
+        return any(
+            self._is_covered(other.tenant, other, flavor, model.held(other.tenant, granted))
+            for other in model.pools_of(*model.quotas.neighbours[pool.tenant])
+            if other is not pool and other.wanted > other.granted
+            if (node, flavor) in nodes_for(model, other)
+        )
 
     def _is_covered(self, level: str, pool: AuditedPool, flavor: str | None, held: Workers) -> bool:
         model = self._model
