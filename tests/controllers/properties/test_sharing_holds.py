@@ -36,7 +36,16 @@ def known_fault(seed, reason):
 @pytest.mark.parametrize(
     "seed",
     [
-        known_fault(125, "Borrowers on the only node that suits another borrower never make way for it."),
+        pytest.param(125, id="borrowers with no other place sit on the only node that suits another"),
+        pytest.param(165, id="a share that no node has room for is kept from another team"),
+        pytest.param(324, id="a department's claim moves a team's new worker, which takes the room back"),
+        pytest.param(327, id="a department claims the room of its own worker that is leaving"),
+        pytest.param(444, id="a lend limit, and nodes that no pool selects"),
+        pytest.param(454, id="a claimant with a short grace needs another claimant's victim"),
+        pytest.param(468, id="reserved workers collide in memory, which nobody reserves"),
+        pytest.param(510, id="a borrower would move a worker that its department reserves"),
+        pytest.param(585, id="a team that has had its turn claims the room back for its department"),
+        known_fault(623, "A team that reserves only cores keeps a GPU from a borrower for ever."),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],
 )

@@ -67,6 +67,7 @@ class GridPlanner:
         # 7. Workers that cannot be evicted, and leave another no room, are moving to places of their own.
         if cycle.move_workers():
             self._hand_out(cycle, now.time)
+        self.shares.pass_over(cycle.without_prospects())
         # 8. No capacity is left unused that a waiting task or a minimum could use.
         cycle.backfill()
         # 9. A notice that now serves only another claimant names that claimant.

@@ -122,8 +122,17 @@ class NodeCache:
             unused = minus(unused, minus(node.size, node.free)) if name in self._unused else unused
         present = tuple(map(min, plus(usable, unused), self._declared))
         self.reservable = self._declared if self._grid.spec.elastic else present
+        if any(unused):
+            usable = tuple(map(max, usable, map(min, present, self._needed_by_lend_limits())))
         if (capacity := tuple(map(min, usable, self._declared))) != state.capacity.size:
             state.resize(state.capacity, capacity)
+
+    def _needed_by_lend_limits(self) -> Size:
+        """In any less than the reservations, the room that one tenant keeps empty would be another's."""
+        state = self._state
+        if not any(tenant.quota.limits_lending for tenant in state.tenants):
+            return state.nothing
+        return reduce(plus, [each.quota.in_force for each in state.tenants if each.parent is None])
 
     # For gangs and holds
 

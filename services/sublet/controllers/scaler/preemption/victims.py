@@ -28,6 +28,7 @@ from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified
 from sublet.controllers.scaler.preemption.departments import DepartmentNotices
 from sublet.controllers.scaler.preemption.grounds import Ground
 from sublet.controllers.scaler.preemption.victim_order import VictimOrder
+from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 
 
@@ -231,9 +232,27 @@ class VictimSelector:
 
     def remove(self, worker: WorkerInfo, reason: str, tier: CapacityTier | None = None) -> bool:
         """Remove an idle worker. There is a `tier` only if some pool has just asked for its capacity."""
-        checkpoint, claimed = self._state.checkpoint(), tier is CapacityTier.GUARANTEED
-        self._state.remove_idle(worker, reason, self._time, claimed=claimed or worker.stage.is_noticed)
+        checkpoint = self._state.checkpoint()
+        claimed = tier is CapacityTier.GUARANTEED or worker.stage.is_noticed or self._makes_a_claim(worker)
+        self._state.remove_idle(worker, reason, self._time, claimed=claimed)
         return self._keep_if_harmless(worker, tier.horizon if tier else FOR_CLAIMS, checkpoint)
+
+    def _makes_a_claim(self, worker: WorkerInfo) -> bool:
+        """Whether a waiting pool could claim the room that the worker leaves in a reservation above both.
+
+        If that room were free later than the claim is due, an outsider would be evicted in its place.
+        """
+        state, team = self._state, worker.pool.tenant.quota
+        if worker.grace_s is None or worker.grace_s <= state.kill_after_s + state.shortest_grace_s:
+            return False
+        usage = TrialUsage()
+        usage.add(team, worker.size, -1)
+        return any(
+            level in team.path and usage.has_room(level, pool.size)
+            for pool in state.dirty.pools
+            if pool is not worker.pool and pool.sizing.share > pool.workers.replicas + len(pool.claims)
+            for level in pool.tenant.quota.path
+        )
 
     def drain(self, worker: WorkerInfo, reason: str = "RoomNeeded") -> bool:
         """Have a busy worker finish its tasks and take no new one."""

@@ -83,6 +83,10 @@ class TenantQuota:
         return self.usage_after_notices.total
 
     @property
+    def in_force(self) -> Size:
+        return tuple([amount or 0 for amount in self._terms.reserved])
+
+    @property
     def holding(self) -> tuple[bool, ...]:
         return () if self.children else tuple(map(bool, self.used))
 

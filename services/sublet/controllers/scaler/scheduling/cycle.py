@@ -6,7 +6,6 @@ have broken, and ends by cancelling the departures that it has made needless.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -50,6 +49,10 @@ class SchedulingCycle:
 
     def unmet_claims(self) -> dict[PoolInfo, int]:
         return {pool: self._claimable[pool] - len(pool.claims) for pool in self.unplaced}
+
+    def without_prospects(self) -> list[PoolInfo]:
+        """The pools that cannot use their share, and for which no worker makes way."""
+        return [pool for pool in self._stranded if not (pool.nominated_nodes or pool.loans)]
 
     def cancel_lapsed(self) -> None:
         state, time, pools = self._state, self._time, self._state.dirty.pools
@@ -187,7 +190,7 @@ class SchedulingCycle:
     def _claim(self, pool: PoolInfo, *, anywhere: bool = False) -> bool:
         """Seat or book the pool's claimable workers. Return false if one of them finds no room."""
         scale_up, replicas, found = self._scale_up(pool, CapacityTier.GUARANTEED), pool.workers.replicas, True
-        with nullcontext() if anywhere else self._relocator.keep_out(pool):
+        with self._relocator.keep_out(pool, only_turns=anywhere):
             for _ in range(self._claimable[pool] - len(pool.claims)):
                 if self._must_wait(pool) or not (found := scale_up.add_on_budget()):
                     break

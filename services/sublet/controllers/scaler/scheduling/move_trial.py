@@ -107,7 +107,8 @@ class MoveTrial:
         if not reclaims:
             spare = minus(spare, total([worker.size for worker in draining], len(spare)))
         able = [w for w in workers if (w.stage.takes_tasks if reclaims else w.stage.is_running)]
-        able = sorted(filter(self._may_move, able), key=_move_order)
+        able = [w for w in able if self._may_move(w) and not self._would_come_back(w, pool, tier)]
+        able.sort(key=_move_order)
         ready = [worker for worker in able if not worker.busy or worker in self._finished]
         lack = tuple(
             [need - have if need else -UNLIMITED for need, have in zip(pool.size, spare, strict=True)]
@@ -123,6 +124,20 @@ class MoveTrial:
         if worker.allocation is not None or not self._victims.is_candidate(worker):
             return False
         return pool.below_share < 0 or (len(pool.nodes.open) > 1 and not pool.pod_limit.is_failing)
+
+    def _would_come_back(self, worker: WorkerInfo, waiting: PoolInfo, tier: CapacityTier) -> bool:
+        """Whether the worker's pool would only take the room back, so that the two would loop."""
+        pool, team = worker.pool, worker.pool.tenant.quota
+        if pool.workers.replicas > pool.sizing.needed:
+            return False
+        if tier is not CapacityTier.GUARANTEED:
+            # It would get no other place, and its department would later reclaim one by an eviction.
+            is_departments = team.borrows(pool.size) and not team.yields_to(waiting.tenant.quota, pool.size)
+            return is_departments and pool.below_share < 0
+        # A department's claim is no stronger than those of its teams, so a new worker first has its turn.
+        account = self._victims.accounts.of_claim(waiting, len(waiting.claims))
+        is_new = not (worker.busy or worker in self._finished) and pool.demand.has_waiting_tasks
+        return is_new and pool.below_share >= 0 and account in team.path[1:]
 
     def _with_surplus(self, pool: PoolInfo, movers: list[WorkerInfo]) -> Iterator[list[WorkerInfo]]:
         """If the grid is short as well, reserved workers beyond their pool's share may have to go too."""

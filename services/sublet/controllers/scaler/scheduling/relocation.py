@@ -14,6 +14,7 @@ from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
+from sublet.controllers.scaler.scheduling.turns import take_turn
 from sublet.controllers.scaler.sizes import fits
 
 FIRST_RETRY_S = 5
@@ -62,6 +63,13 @@ class _Nomination:
             return pool.tenant in self.tenants or _is_reserved(pool)
         return any(worker.pool is pool for worker, _ in self.places)
 
+    def has_had_its_turn(self, pool: PoolInfo, waiting: PoolInfo) -> bool:
+        """Whether the pool's team makes way for the borrower, and has no better right to come back."""
+        if self.is_claim or pool.tenant not in self.tenants:
+            return False
+        levels = pool.tenant.quota.levels_against(waiting.tenant.quota)
+        return all(level.would_borrow(pool.size) for level in levels)
+
 
 class Relocator:
     """Lasts until the grid's state is rebuilt. The next `Relocator` restores the stored nominations."""
@@ -89,12 +97,16 @@ class Relocator:
             and _is_reserved(pool)
         )
 
-    def keep_out(self, pool: PoolInfo) -> AbstractContextManager[None]:
-        """Hide nominated room from the pool, and the places that workers move to if it only borrows."""
+    def keep_out(self, pool: PoolInfo, *, only_turns: bool = False) -> AbstractContextManager[None]:
+        """Hide nominated room from the pool, and the places that workers move to if it only borrows.
+
+        With `only_turns`, hide just the room that its team has given up to another borrower.
+        """
         hidden = [
             (node, waiting.size)
             for waiting, each in self._nominations.items()
-            if waiting.nominated_nodes and waiting is not pool and each.excludes(pool)
+            if waiting.nominated_nodes and waiting is not pool
+            if each.has_had_its_turn(pool, waiting) or (not only_turns and each.excludes(pool))
             for node in waiting.nominated_nodes
             # A claim that is booked there already has been promised that room.
             if not (pool in node.bookings and node.bookings[pool][0].due < FOR_CLAIMS)
@@ -147,6 +159,9 @@ class Relocator:
             blocked, key=lambda pool: (not self._nominations[pool].is_claim, not pool.nominated_nodes)
         )
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
+        for pool in due:
+            if not self._nominations[pool].is_claim and (turn := take_turn(self._state, victims, pool, time)):
+                found[pool] = [turn]
         in_use = {node for each in found.values() for vacancy in each for node in vacancy.still_in_use()}
         marked = [worker for node in in_use for worker in node.workers.values() if worker.stage.is_marked]
         trial.undo(checkpoint)

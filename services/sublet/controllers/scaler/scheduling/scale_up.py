@@ -51,7 +51,7 @@ class ScaleUp:
 
     def add(self) -> bool:
         """Seat or book one more worker. Return false if there is no capacity to be had."""
-        if self.seat() or self._book_from_idle():
+        if self.seat() or self._book_from_idle(self._idle):
             return True
         if not self._reclaims:
             return self._tier is not CapacityTier.BACKFILL and self._book_from_busy()
@@ -113,7 +113,7 @@ class ScaleUp:
     def _bring_forward(self, booking: Booking) -> bool:
         checkpoint, is_soon = self._state.checkpoint(), booking.due <= self._soon
         self._state.unbook(booking)
-        if self.seat(was_booked=is_soon) or (not is_soon and self._book_from_idle()):
+        if self.seat(was_booked=is_soon) or (not is_soon and self._book_from_idle(self._idle_for_good)):
             return True
         self._state.undo(checkpoint)
         return False
@@ -128,11 +128,11 @@ class ScaleUp:
         self._give_seat(self._pool, node)
         return True
 
-    def _book_from_idle(self) -> bool:
+    def _book_from_idle(self, idle: Callable[[], Iterator[WorkerInfo]]) -> bool:
         search = self._search(self._soon)
         node = search.without_victims()
         if node is None or not self._spares_other_claimants():
-            node = search.with_victims(self._idle, self._preempt_idle)
+            node = search.with_victims(idle, self._preempt_idle)
         return self._book(node, self._soon)
 
     def _spares_other_claimants(self) -> bool:
@@ -243,6 +243,15 @@ class ScaleUp:
 
     def _idle(self) -> Iterator[WorkerInfo]:
         return self._victims.idle(self._tier, self._pool, self._account(self._soon))
+
+    def _idle_for_good(self) -> Iterator[WorkerInfo]:
+        """The idle workers whose pools would not claim their room back at once, for the same department."""
+        quota = self._pool.tenant.quota
+        department = quota.department_with_room(self._pool.size) if self._reclaims else None
+        for worker in self._idle():
+            pool = worker.pool
+            if pool.workers.replicas > pool.sizing.share or department not in pool.tenant.quota.path:
+                yield worker
 
     def _preempt_idle(self, worker: WorkerInfo) -> bool:
         victims, tier = self._victims, self._tier

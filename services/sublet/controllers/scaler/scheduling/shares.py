@@ -20,6 +20,9 @@ from sublet.controllers.scaler.scheduling.requests import (
 )
 from sublet.controllers.scaler.sizes import Size, total
 
+_UNUSED_TURN = 0.01
+"""The dominant share that a tenant counts as borrowing while no node has room for its share."""
+
 
 class ShareUpdater:
     """Divides the grid's capacity again only when the result could differ."""
@@ -46,7 +49,8 @@ class ShareUpdater:
         self._period: float | None = None
         self._history_moves = False
         """Whether any recent use will be another in a later period."""
-        self._recorded: dict[TenantInfo, tuple[Size, Size]] = {}
+        self._recorded: dict[TenantInfo, tuple[Size, Size, bool]] = {}
+        self._passed_over: set[TenantInfo] = set()
         self._caps: Mapping[PoolInfo, int] = {}
         self._short: set[WholePool] = set()
         """The pools that want more than their share."""
@@ -83,6 +87,17 @@ class ShareUpdater:
         self._state.stale_sizing.update(dict.fromkeys([*self._caps, *caps]))
         self._caps = caps
         self.update(time)
+
+    def pass_over(self, stranded: Iterable[PoolInfo]) -> None:
+        """A turn that cannot be used still counts, or the share would be kept from others for ever."""
+        levels: set[TenantInfo] = set()
+        for pool in stranded:
+            level: TenantInfo | None = pool.tenant
+            while level:
+                levels.add(level)
+                level = level.parent
+        changed, self._passed_over = levels ^ self._passed_over, levels
+        self._record_use(sorted(changed, key=self._index.__getitem__))
 
     def update(self, time: float) -> None:
         state, reservations = self._state, self.reservations
@@ -172,10 +187,11 @@ class ShareUpdater:
         for tenant in tenants:
             level: TenantInfo | None = tenant
             while level and self._recorded.get(level) != (
-                use := (level.quota.used, level.quota.entitlement.reservation)
+                use := (level.quota.used, level.quota.entitlement.reservation, level in self._passed_over)
             ):
                 self._recorded[level] = use
-                self._history_moves |= history.record(level.name, level.quota.borrowed_share(capacity), time)
+                share = max(level.quota.borrowed_share(capacity), _UNUSED_TURN * (level in self._passed_over))
+                self._history_moves |= history.record(level.name, share, time)
                 level = level.parent
             for pool in pools if len(pools := self._pools[tenant]) > 1 else ():
                 held = total([part.workers.held for part in pool.parts], len(capacity))
