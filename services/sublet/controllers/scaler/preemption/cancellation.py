@@ -17,6 +17,7 @@ from sublet.controllers.scaler.preemption.victim_order import VictimOrder, prior
 from sublet.controllers.scaler.sizes import Size
 
 _Queues = dict[PoolInfo, list[WorkerInfo]]
+_Urgency = tuple[float, float, int]
 _Needed = set[tuple[Scope, Size]]
 """Capacity that is needed at some time is also needed earlier, so one refusal answers for the rest."""
 
@@ -83,8 +84,9 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
     needed: _Needed = set()
     order, leftovers = VictimOrder(state, time), Leftovers(state, ClaimAccounts(state))
     conflicting = conflicting_workers(state) if queues and horizon == FOR_CLAIMS else ()
+    urgencies = {pool: _urgency(queue[-1], order) for pool, queue in queues.items()}
     while queues:
-        pool = _first_to_spare(queues, order)
+        pool = _first_to_spare(queues, urgencies)
         worker = queues[pool].pop()
         needed_in = _needed_in(state, worker, horizon, needed)
         if (
@@ -96,6 +98,8 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
             state.cancel_departure(worker, time)
         if not queues[pool] or (needed_in is state.capacity and worker.size == queues[pool][0].size):
             del queues[pool]
+        else:
+            urgencies[pool] = _urgency(queues[pool][-1], order)
 
 
 def _is_irreplaceable(state: GridState, worker: WorkerInfo, leftovers: Leftovers) -> bool:
@@ -108,20 +112,16 @@ def _is_irreplaceable(state: GridState, worker: WorkerInfo, leftovers: Leftovers
         return any(booking.pool.key == claim.pool for bookings in broken for booking in bookings)
 
 
-def _first_to_spare(queues: _Queues, order: VictimOrder) -> PoolInfo:
+def _urgency(worker: WorkerInfo, order: VictimOrder) -> _Urgency:
     """Among notices with the latest deadline, the order of victims applies in reverse."""
+    below_share = worker.pool.below_share
+    if not worker.stage.is_noticed or worker.claim is None:
+        return worker.due, 0, below_share
+    return worker.due, order.work_s(worker) + worker.claim.grace_s * (below_share > 0), below_share
 
-    def urgency(pool: PoolInfo) -> tuple[float, float, int]:
-        worker = queues[pool][-1]
-        if not worker.stage.is_noticed or worker.claim is None:
-            return worker.due, 0, pool.below_share
-        return (
-            worker.due,
-            order.work_s(worker) + worker.claim.grace_s * (pool.below_share > 0),
-            pool.below_share,
-        )
 
-    first = max(queues, key=urgency)
+def _first_to_spare(queues: _Queues, urgencies: dict[PoolInfo, _Urgency]) -> PoolInfo:
+    first = max(queues, key=urgencies.__getitem__)
     if not (worker := queues[first][-1]).stage.is_noticed:
         return first
     siblings = (pool for pool in first.tenant.pools if pool in queues and queues[pool][-1].due == worker.due)
