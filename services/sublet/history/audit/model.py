@@ -11,11 +11,11 @@ from sublet.api.policy import Policy, key_of
 from sublet.history.audit.borrowing import Workers
 from sublet.history.audit.breaches import Tolerance
 from sublet.history.audit.objects import AuditedPool, AuditedWorker, DescribedNode
-from sublet.history.audit.quotas import Amounts, AuditedQuotas, PodShape, exact
+from sublet.history.audit.quotas import Amounts, AuditedQuotas, CountedPod, exact
 from sublet.history.audit.reservations import AuditedReservations
 from sublet.history.audit.tasks import AuditedTasks
 
-Measure = Callable[[AuditedPool], Counter[PodShape]]
+Measure = Callable[[AuditedPool], Counter[CountedPod]]
 """Counts some of a pool's workers, by their shapes."""
 
 
@@ -23,27 +23,27 @@ present: Measure = attrgetter("present")
 staying: Measure = attrgetter("staying_shapes")
 
 
-def granted(pool: AuditedPool, flavor: str | None = None) -> Counter[PodShape]:
+def granted(pool: AuditedPool, flavor: str | None = None) -> Counter[CountedPod]:
     """A pod that no event has named yet is taken to be like the pool's newest, and of this flavor."""
     if not pool.unseen:
         return pool.staying_shapes
-    return pool.staying_shapes + Counter({PodShape(pool.requests, flavor): pool.unseen})
+    return pool.staying_shapes + Counter({CountedPod(pool.requests, flavor): pool.unseen})
 
 
-def served(pool: AuditedPool) -> Counter[PodShape]:
+def served(pool: AuditedPool) -> Counter[CountedPod]:
     """The staying workers that have a node and have not failed."""
     return pool.staying_shapes - Counter(worker.shape for worker in pool.unserved)
 
 
-def stated_replicas(pool: AuditedPool) -> Counter[PodShape]:
+def stated_replicas(pool: AuditedPool) -> Counter[CountedPod]:
     """The pool's replicas, each at the size that the policy states."""
-    return Counter({PodShape(): pool.replicas or 0})
+    return Counter({CountedPod(): pool.replicas or 0})
 
 
-def replicas(pool: AuditedPool) -> Counter[PodShape]:
+def replicas(pool: AuditedPool) -> Counter[CountedPod]:
     """The least that the replicas take. Pods' own sizes count only if every staying worker is a replica."""
     unnamed = (pool.replicas or 0) - len(pool.staying)
-    return pool.staying_shapes + Counter({PodShape(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
+    return pool.staying_shapes + Counter({CountedPod(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
 
 
 class AuditModel:
@@ -129,7 +129,7 @@ class AuditModel:
 
     def size(self, pool: AuditedPool, flavor: str | None = None) -> Counter[str]:
         """The expected requests of the pool's next worker, if it gets a node of this flavor."""
-        size = self.quotas.size_of(pool.key, PodShape(pool.requests, flavor))
+        size = self.quotas.size_of(pool.key, CountedPod(pool.requests, flavor))
         return size | self.quotas.in_flavor(pool.tenant, pool.gated_size, flavor) if pool.gated_size else size
 
     def sizes(self, pool: AuditedPool) -> list[Counter[str]]:

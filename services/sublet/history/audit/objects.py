@@ -10,7 +10,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import Notice, QueueDepth, TaskSubmitted
 from sublet.api.policy import GridSpec, PoolSpec
 from sublet.history.audit.health import AuditedHealth
-from sublet.history.audit.quotas import PodShape, Requests
+from sublet.history.audit.quotas import CountedPod, Requests
 
 
 class DescribedNode(NamedTuple):
@@ -30,11 +30,11 @@ class AuditedPool:
     """Unknown before its first `replica-change`."""
     from_zero: bool = False
     """Whether the pool has been seen with no workers, so that none is older than the history."""
-    present: Counter[PodShape] = field(default_factory=Counter)
+    present: Counter[CountedPod] = field(default_factory=Counter)
     """The number of workers that hold resources, by their shapes."""
     staying: dict[str, "AuditedWorker"] = field(default_factory=dict)
     """The workers that are not being removed. Only `add_staying` and `remove_staying` change this."""
-    staying_shapes: Counter[PodShape] = field(default_factory=Counter)
+    staying_shapes: Counter[CountedPod] = field(default_factory=Counter)
     being_removed: dict["AuditedWorker", None] = field(default_factory=dict)
     """The workers that a scale-down has named, and whose pods are not yet terminating."""
     requests: Requests = ()
@@ -140,8 +140,8 @@ class AuditedWorker:
     lost: bool = False
 
     @property
-    def shape(self) -> PodShape:
-        return PodShape(self.requests, self.flavor)
+    def shape(self) -> CountedPod:
+        return CountedPod(self.requests, self.flavor)
 
     @property
     def ending(self) -> bool:

@@ -15,7 +15,7 @@ Requests = tuple[tuple[str, int], ...]
 """A pod's requests, sorted by resource. They are empty if no event has stated them."""
 
 
-class PodShape(NamedTuple):
+class CountedPod(NamedTuple):
     """All that decides how a worker counts against quotas."""
 
     requests: Requests = ()
@@ -41,7 +41,7 @@ class AuditedQuotas:
             pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
         }
         """By pool, the least that a worker takes. Its pod may request more than the policy says."""
-        self._sizes: dict[tuple[str, PodShape], Counter[str]] = {}
+        self._sizes: dict[tuple[str, CountedPod], Counter[str]] = {}
         self.neighbours = {
             tenant: [each.name for each in policy.tenants_of(grid)] for tenant, grid in policy.grid_of.items()
         }
@@ -90,7 +90,7 @@ class AuditedQuotas:
         self.until = min((until for _, until in (*scheduled.values(), *pools.values())), default=math.inf)
         return bool(before[0]) and before != (self.reserved, self.pool_specs)
 
-    def size_of(self, pool: str, shape: PodShape) -> Counter[str]:
+    def size_of(self, pool: str, shape: CountedPod) -> Counter[str]:
         if (pool, shape) not in self._sizes:
             size = self.size.get(pool, Counter()) | Counter(dict(shape.requests))
             known = self.policy.pool_keyed.get(pool)

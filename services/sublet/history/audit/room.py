@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from sublet.history.audit.borrowing import is_surely_borrowed
 from sublet.history.audit.model import AuditModel, granted, present
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
-from sublet.history.audit.quotas import PodShape, excess
+from sublet.history.audit.quotas import CountedPod, excess
 
 
 def nodes_for(model: AuditModel, pool: AuditedPool) -> Iterator[tuple[str, str | None]]:
@@ -42,7 +42,7 @@ class RoomSearch:
         self._pool = pool
         self._node = node
         self._size = model.size(pool, model.flavor_of_node.get(node))
-        self._gone: dict[AuditedPool, Counter[PodShape]] = {}
+        self._gone: dict[AuditedPool, Counter[CountedPod]] = {}
         self.victims: list[AuditedWorker] = []
 
     def succeeds(self, may_go: Callable[[AuditedWorker], bool]) -> bool:
@@ -101,12 +101,12 @@ class RoomSearch:
         held = [(size, self._staying(worker.pool).total())]
         return not is_surely_borrowed(size, held, self._model.covered(worker.pool.tenant))
 
-    def _staying(self, pool: AuditedPool) -> Counter[PodShape]:
+    def _staying(self, pool: AuditedPool) -> Counter[CountedPod]:
         """A worker under notice on another node is as good as gone, so it makes no other one borrowed."""
         noticed = (each for each in pool.staying.values() if each.notice and each.node != self._node)
         return pool.staying_shapes - Counter(each.shape for each in noticed) - self._gone.get(pool, Counter())
 
-    def _occupying(self, pool: AuditedPool) -> Counter[PodShape]:
+    def _occupying(self, pool: AuditedPool) -> Counter[CountedPod]:
         shapes = present(pool) | granted(pool)
         return shapes - self._gone[pool] if pool in self._gone else shapes
 

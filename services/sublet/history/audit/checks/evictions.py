@@ -16,7 +16,7 @@ from sublet.history.audit.borrowing import Workers, is_surely_borrowed, may_be_b
 from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.model import AuditModel, Measure, granted, present, staying
 from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
-from sublet.history.audit.quotas import PodShape
+from sublet.history.audit.quotas import CountedPod
 
 ROUNDING_S = 0.002
 """Times are written in milliseconds."""
@@ -172,7 +172,7 @@ def _check_borrowed(
     time = model.time
     was_kept = worker.removed and worker.is_departing and not worker.ending and worker.eviction is None
 
-    def held(pool: AuditedPool, flavor: str | None) -> Counter[PodShape]:
+    def held(pool: AuditedPool, flavor: str | None) -> Counter[CountedPod]:
         """Count the worker too if its removal was cancelled, since no event reports that."""
         if was_kept and pool is worker.pool and not pool.unseen:
             return staying(pool) + Counter([worker.shape])
@@ -260,7 +260,7 @@ def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | Non
     reserved = quotas.readings(level, model.settled_in_force(level) or quotas.reserved[level])
     # A pool's template may have changed since its newest pod, but never to less than the policy says.
     sizes = [
-        quotas.size_of(pool.key, PodShape(requests, flavor))
+        quotas.size_of(pool.key, CountedPod(requests, flavor))
         for pool in pools
         for requests in ((), pool.requests)
         for flavor in quotas.flavors[pool.key]

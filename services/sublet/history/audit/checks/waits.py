@@ -16,7 +16,7 @@ from sublet.history.audit.checks.starvation import StarvationCheck
 from sublet.history.audit.health import UNTRIED_AFTER_S
 from sublet.history.audit.model import AuditModel, granted, present, staying
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
-from sublet.history.audit.quotas import PodShape, excess
+from sublet.history.audit.quotas import CountedPod, excess
 
 UNSCHEDULABLE_S = 300
 """For this long a pool avoids a node that would not take its worker."""
@@ -40,7 +40,7 @@ class WaitCheck:
         """Add a worker to a node's load, or subtract it if `sign` is -1."""
         load = self._load[node]
         proven = self._proven[node]
-        for name, need in self._model.quotas.size_of(worker.pool.key, PodShape(worker.requests)).items():
+        for name, need in self._model.quotas.size_of(worker.pool.key, CountedPod(worker.requests)).items():
             load[name] += sign * need
             proven[name] = max(proven[name], load[name])
 
@@ -184,7 +184,7 @@ def _is_kept_out(model: AuditModel, pool: AuditedPool) -> bool:
     all_reserved = all(
         size.keys() - {"pods"} <= quotas.reserved[each].keys() for each in quotas.neighbours[tenant]
     )
-    sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [PodShape()]]
+    sizes = [quotas.size_of(p.key, each) for p in grid_pools for each in p.present or [CountedPod()]]
     if not (all(each == size for each in sizes) or (len(nodes) == 1 and all_reserved)):
         return False
     # With less in use, the capacity might have fallen, and the reservations with it.
