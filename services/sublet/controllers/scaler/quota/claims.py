@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.quota.usage import GroupedUsage
-from sublet.controllers.scaler.sizes import Size
+from sublet.controllers.scaler.sizes import Size, minus, total
 
 
 class TrialUsage:
@@ -23,7 +23,7 @@ class TrialUsage:
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
-        if workers <= 0 or not (count := min(workers, level.room_for(size, self._of(level)))):
+        if workers <= 0 or not (count := min(workers, self._room_for(team, level, size))):
             return 0
         for each in team.path[: team.path.index(level)]:
             count = min(count, each.room_below_limit(size, self._of(each)))
@@ -41,6 +41,23 @@ class TrialUsage:
         """Whether the claimant may take one of the team's workers of this size."""
         levels = team.levels_against(claimant)
         return bool(levels) and all(self.borrows(level, size) for level in levels)
+
+    def _room_for(self, team: TenantQuota, level: TenantQuota, size: Size) -> int:
+        """What lend limits keep from the team is no room in its department's reservation."""
+        usage = self._of(level)
+        if level.withholding_children:
+            usage = usage.copy()
+            usage.add(level.group_of(size), self._withheld_below(level, team), 1)
+        return level.room_for(size, usage)
+
+    def _withheld_below(self, level: TenantQuota, team: TenantQuota) -> Size:
+        amounts = []
+        for child in level.withholding_children:
+            amount = self._withheld_below(child, team)
+            if child not in team.path:
+                amount = tuple(map(max, amount, minus(child.entitlement.unlent, self._of(child).total)))
+            amounts.append(amount)
+        return total(amounts, len(level.used))
 
     def _of(self, level: TenantQuota) -> GroupedUsage:
         for size, count in self._uncounted.pop(level, ()):

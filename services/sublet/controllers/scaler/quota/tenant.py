@@ -69,6 +69,11 @@ class TenantQuota:
         self.limits_lending = bool(spec.lend_limit)
         self.has_lend_limit: bool = self.limits_lending or bool(parent and parent.has_lend_limit)
         """Whether the tenant or any department above it limits its lending."""
+        self.withholding_children: dict[TenantQuota, None] = {}
+        """The children that limit their lending, or have a tenant below them that does."""
+        for level in self.path if self.limits_lending else ():
+            if level.parent:
+                level.parent.withholding_children[level] = None
         self._unlent = Calendar(nothing)
         """What the tenant does not lend, less what it holds and what its children withhold, over time."""
         self.withheld: Changes = []

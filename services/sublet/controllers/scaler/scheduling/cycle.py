@@ -168,9 +168,9 @@ class SchedulingCycle:
             return False  # What seems to be a free place may belong to a tenant's share.
         claimants = {pool: count for pool, count in self.unmet_claims().items() if self._seats_to_try(pool)}
         borrowers = {pool: count for pool, count in self._stranded.items() if self._seats_to_try(pool)}
-        if moved := self._relocator.make_room(
-            claimants, borrowers, self.victims, self.just_finished, self._time
-        ):
+        moved = self._relocator.make_room(claimants, borrowers, self.victims, self.just_finished, self._time)
+        moved |= self._relocator.pass_long_tasks(self.victims, self.just_finished, self._time)
+        if moved:
             self._count_claims()
         return moved
 

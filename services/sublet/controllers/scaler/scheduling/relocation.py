@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
+from sublet.controllers.scaler.preemption.cancellation import cancel_needless_marks
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
-from sublet.controllers.scaler.scheduling.turns import take_turn
+from sublet.controllers.scaler.scheduling.turns import take_turn, waits_behind_long_tasks
 from sublet.controllers.scaler.sizes import fits
 
 FIRST_RETRY_S = 5
@@ -144,6 +145,34 @@ class Relocator:
         self._store()
         return has_moved
 
+    def pass_long_tasks(self, victims: VictimSelector, finished: Collection[WorkerInfo], time: float) -> bool:
+        """Give pools that wait behind long tasks the place of a borrower that has just finished one.
+
+        Return whether any worker makes way.
+        """
+        state, has_moved = self._state, False
+        for pool in [p for p in state.dirty.pools if waits_behind_long_tasks(p, time)] if finished else ():
+            checkpoint = state.checkpoint()
+            self._drop_loans(pool, time)
+            dropped, turn = (
+                state.checkpoint(),
+                take_turn(state, victims, pool, set(finished).__contains__, time),
+            )
+            if turn is None:
+                victims.undo(checkpoint)
+                continue
+            victims.undo(dropped)
+            self._track(pool, is_claim=False)
+            self._start(pool, [turn], [], victims, time)
+            self._store()
+            has_moved = True
+        return has_moved
+
+    def _drop_loans(self, pool: PoolInfo, time: float) -> None:
+        for loan in list(pool.loans):
+            self._state.unbook(loan)
+        cancel_needless_marks(self._state, time)
+
     def _move(
         self,
         blocked: Mapping[PoolInfo, int],
@@ -159,8 +188,9 @@ class Relocator:
             blocked, key=lambda pool: (not self._nominations[pool].is_claim, not pool.nominated_nodes)
         )
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
-        for pool in due:
-            if not self._nominations[pool].is_claim and (turn := take_turn(self._state, victims, pool, time)):
+        for pool in [pool for pool in due if not self._nominations[pool].is_claim]:
+            # Only busy workers go, so that each turn runs at least one task.
+            if turn := take_turn(self._state, victims, pool, lambda worker: worker.busy, time):
                 found[pool] = [turn]
         in_use = {node for each in found.values() for vacancy in each for node in vacancy.still_in_use()}
         marked = [worker for node in in_use for worker in node.workers.values() if worker.stage.is_marked]

@@ -4,10 +4,13 @@ Shares count amounts and not nodes, so two borrowers can both be inside their sh
 node. They then take turns there, as their tasks finish.
 """
 
+from collections.abc import Callable
+
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import EVER
+from sublet.controllers.scaler.calendar import EVER, SOMEDAY
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.quota.history import HALF_LIFE_S
 from sublet.controllers.scaler.scheduling.move_trial import Vacancy
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits
@@ -15,13 +18,28 @@ from sublet.controllers.scaler.sizes import fits
 _TIER = CapacityTier.FAIR_SHARE
 
 
-def take_turn(state: GridState, victims: VictimSelector, pool: PoolInfo, time: float) -> Vacancy | None:
+def waits_behind_long_tasks(pool: PoolInfo, time: float) -> bool:
+    """Whether the pool has no worker, and the room that it has booked may be a very long time coming."""
+    if pool.whole.replicas or pool.claims or not pool.loans or pool.loans[0].due != SOMEDAY:
+        return False
+    awaited = (w for loan in pool.loans for w in loan.node.workers.values() if w.stage.is_marked)
+    return any(worker.busy and worker.activity.since < time - HALF_LIFE_S for worker in awaited)
+
+
+def take_turn(
+    state: GridState,
+    victims: VictimSelector,
+    pool: PoolInfo,
+    may_go: Callable[[WorkerInfo], bool],
+    time: float,
+) -> Vacancy | None:
     """Like a `MoveTrial`, this leaves the departures and the booking in the state, for the caller to undo."""
     if pool.whole.replicas or any(part.claims or part.loans for part in pool.whole.parts):
         return None
     checkpoint, found = state.checkpoint(), []
     for node in pool.nodes.open.values():
-        if fits(pool.size, node.size) and (movers := _clear(state, victims, pool, node)):
+        workers = [w for w in node.workers.values() if may_go(w) and w.stage.is_running and not w.allocation]
+        if fits(pool.size, node.size) and (movers := _clear(state, victims, pool, node, workers)):
             found.append(Vacancy(node, movers))
         state.undo(checkpoint)
     # A worker whose task began long ago may be one that never finishes.
@@ -34,11 +52,12 @@ def take_turn(state: GridState, victims: VictimSelector, pool: PoolInfo, time: f
     return None
 
 
-def _clear(state: GridState, victims: VictimSelector, pool: PoolInfo, node: NodeInfo) -> list[WorkerInfo]:
-    """Remove workers until the pool's fits. Only busy ones go, so that each turn runs at least one task."""
-    busy = [w for w in node.workers.values() if w.busy and w.stage.is_running and w.allocation is None]
+def _clear(
+    state: GridState, victims: VictimSelector, pool: PoolInfo, node: NodeInfo, workers: list[WorkerInfo]
+) -> list[WorkerInfo]:
+    """Remove as many of these workers as it takes for the pool's to fit. Return none if that fails."""
     movers = []
-    for worker in sorted(filter(victims.is_candidate, busy), key=lambda worker: -worker.activity.since):
+    for worker in sorted(filter(victims.is_candidate, workers), key=lambda worker: -worker.activity.since):
         axes = zip(pool.size, node.spare(EVER, EVER), worker.size, strict=True)
         if any(need and frees and have < need for need, have, frees in axes) and _borrows(worker.pool, pool):
             checkpoint = state.checkpoint()

@@ -19,6 +19,7 @@ class OverdueCheck:
     def __init__(self, model: AuditModel) -> None:
         self._model = model
         self._since: dict[AuditedPool, float] = {}
+        self._lacking: set[AuditedPool] = set()
 
     def on_ready(self, tenant: str) -> None:
         """Restart the tenant's waits, since the need for its next worker may have arisen later."""
@@ -31,7 +32,9 @@ class OverdueCheck:
         quotas = model.quotas
         unexplained = [pool for pool in model.current_pools if _waits_unexplained(model, pool)]
         # A pool that begins to wait may take over the reserved quota that its tenant's others waited for.
-        changed = {pool.tenant for pool in self._since.keys() ^ set(unexplained)}
+        lacking = {pool for pool in model.current_pools if pool.wanted > pool.granted}
+        changed = {p.tenant for p in (self._since.keys() ^ set(unexplained)) | (lacking - self._lacking)}
+        self._lacking = lacking
         self._since = {
             pool: model.time if pool.tenant in changed else self._since[pool] for pool in unexplained
         }
