@@ -48,6 +48,7 @@ def known_fault(seed, reason):
         pytest.param(651, id="the worker that is to make way has an endless task"),
         pytest.param(906, id="a team's second pool takes over the reservation that the first waited for"),
         pytest.param(963, id="a lend limit withholds the rest of a department's reservation"),
+        pytest.param(1236, id="a new worker's flavor would lose the tie that its pool has won"),
         known_fault(636, "A share that no node has room for keeps a sibling's second pool at zero."),
         known_fault(735, "A sibling that has had its turn claims the room straight back."),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),

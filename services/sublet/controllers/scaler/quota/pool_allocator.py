@@ -57,7 +57,14 @@ class PoolAllocator:
         return PoolAllocator(self.requests, self.counts.copy(), self.used, self._limit, self.withheld, *turn)
 
     def wanted_sizes(self) -> frozenset[Size]:
-        return frozenset(each.size for i, each in enumerate(self.requests) if self._lacking(i)[1] > 0)
+        """All flavors count, or a Pool that won a tie could lose it once its worker has a flavor."""
+        pools = [i - each.part.place if each.part else i for i, each in enumerate(self.requests)]
+        lacking = {pool for i, pool in enumerate(pools) if self._lacking(i)[1] > 0}
+        return frozenset(
+            each.size
+            for pool, each in zip(pools, self.requests, strict=True)
+            if pool in lacking and (each.part is None or each.part.most)
+        )
 
     def find_round(self, free: Size) -> bool:
         """Find the pools whose turn it is. Return false if no pool that wants a worker can have one."""
