@@ -65,7 +65,7 @@ class GridPlanner:
         # 6. Claimants, gangs and pools below their share have seats or bookings, as far as nodes have room.
         self._hand_out(cycle, now.time)
         # 7. Workers that cannot be evicted, and leave another no room, are moving to places of their own.
-        if cycle.move_workers():
+        if cycle.move_workers(self.shares.starving):
             self._hand_out(cycle, now.time)
         self.shares.pass_over(cycle.without_prospects())
         # 8. No capacity is left unused that a waiting task or a minimum could use.

@@ -7,7 +7,7 @@ to suit only the pools that have run on it, unless the auditor was told more.
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from sublet.history.audit.borrowing import is_surely_borrowed
+from sublet.history.audit.borrowing import is_surely_borrowed, may_be_borrowed
 from sublet.history.audit.model import AuditModel, granted, present
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
 from sublet.history.audit.quotas import CountedPod, excess
@@ -64,6 +64,20 @@ class RoomSearch:
             self.victims.append(victim)
             self._gone.setdefault(victim.pool, Counter())[victim.shape] += 1
             free.update(model.size_of(victim))
+
+    def invites_a_claim(self) -> bool:
+        """Whether the victims would leave room in a reservation for a smaller worker that is wanted."""
+        model = self._model
+        quotas = model.quotas
+        tenant = self._pool.tenant
+        others = {each.pool.tenant for each in self.victims} - {tenant}
+        return any(
+            not may_be_borrowed(size, [*model.held(level, self._staying), (size, 1)], model.covered(level))
+            for level in {level for other in others for level in quotas.levels_apart(other, tenant)}
+            for pool in model.pools_of(*quotas.subtree[level])
+            if max(pool.wanted, pool.spec.min_replicas) > self._staying(pool).total()
+            for size in model.sizes(pool)
+        )
 
     def _is_borrowed(self, worker: AuditedWorker) -> bool:
         model = self._model

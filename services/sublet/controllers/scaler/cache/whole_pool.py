@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class WholePool:
-    __slots__ = ("first", "is_split", "parts", "sizing")
+    __slots__ = ("first", "is_split", "parts", "sizing", "turn")
 
     def __init__(self, parts: Sequence["PoolInfo"], sizing: "PoolSizing") -> None:
         self.parts = parts
@@ -27,6 +27,8 @@ class WholePool:
         self.is_split = len(parts) > 1
         self.sizing = sizing
         """Where `ShareUpdater` writes `needed`. A Pool with one part shares this object with that part."""
+        self.turn: PoolInfo | None = None
+        """The part in which a starving Pool is due one worker, until that has a task. Set by `Relocator`."""
 
     # What it has
 

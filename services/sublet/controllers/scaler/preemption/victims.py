@@ -151,7 +151,7 @@ class VictimSelector:
             return True
         team = pool.tenant.quota
         if tier is not CapacityTier.GUARANTEED:
-            if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share:
+            if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share or pool.whole.turn:
                 return False
             if account is team:
                 return True

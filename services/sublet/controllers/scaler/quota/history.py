@@ -25,7 +25,7 @@ class RecentUse:
     period_average: float = 0
     """The average at the start of the period in which `changed_at` lies."""
     wanting_since: float | None = None
-    """Since when a team has wanted workers without a break."""
+    """Since when a team has wanted workers without a break, or a pool has wanted one and had none."""
 
     def average_at(self, time: float) -> float:
         gap = (self.average - self.share) * 0.5 ** (max(0, time - self.changed_at) / HALF_LIFE_S)

@@ -4,7 +4,7 @@ A higher tier may take capacity that a lower tier had booked. So each phase firs
 have broken, and ends by cancelling the departures that it has made needless.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +12,7 @@ from functools import partial
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.cancellation import (
     cancel_needless_marks,
@@ -140,7 +141,8 @@ class SchedulingCycle:
         below = [
             pool
             for pool in state.dirty.pools
-            if pool.loans or (pool.sizing.share > pool.workers.replicas and self._below_share(pool))
+            if pool.loans
+            or ((pool.sizing.share > pool.workers.replicas or pool.whole.turn) and self._below_share(pool))
         ]
         self._lender.review(below, self.victims, self._time)
         if not (below or state.gangs):
@@ -162,14 +164,14 @@ class SchedulingCycle:
         for worker in [w for pool in state.dirty.pools for w in pool.workers.marked if w.must_be_asked]:
             self.victims.drain(worker)
 
-    def move_workers(self) -> bool:
+    def move_workers(self, starving: deque[WholePool]) -> bool:
         """Return whether any worker makes way, so that capacity has to be handed out again."""
         if self._state.budget.deferred:
             return False  # What seems to be a free place may belong to a tenant's share.
         claimants = {pool: count for pool, count in self.unmet_claims().items() if self._seats_to_try(pool)}
         borrowers = {pool: count for pool, count in self._stranded.items() if self._seats_to_try(pool)}
         moved = self._relocator.make_room(claimants, borrowers, self.victims, self.just_finished, self._time)
-        moved |= self._relocator.pass_long_tasks(self.victims, self.just_finished, self._time)
+        moved |= self._relocator.serve_starving(starving, self.victims, self.just_finished, self._time)
         if moved:
             self._count_claims()
         return moved
@@ -227,6 +229,9 @@ class SchedulingCycle:
 
     def _below_share(self, pool: PoolInfo) -> int:
         """A claim for which no eviction would free enough still waits for the pool's fair share."""
+        whole = pool.whole
+        if whole.turn:
+            return int(whole.turn is pool and not (whole.replicas or whole.claims))
         claimed = min(self._claimable[pool], len(pool.claims))
         return max(0, pool.sizing.share - pool.workers.replicas - claimed)
 

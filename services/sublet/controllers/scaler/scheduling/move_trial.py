@@ -133,7 +133,7 @@ class MoveTrial:
         if tier is not CapacityTier.GUARANTEED:
             # It would get no other place, and its department would later reclaim one by an eviction.
             is_departments = team.borrows(pool.size) and not team.yields_to(waiting.tenant.quota, pool.size)
-            return is_departments and pool.below_share < 0
+            return bool(pool.whole.turn) or (is_departments and pool.below_share < 0)
         # A department's claim is no stronger than those of its teams, so a new worker first has its turn.
         account = self._victims.accounts.of_claim(waiting, len(waiting.claims))
         is_new = not (worker.busy or worker in self._finished) and pool.demand.has_waiting_tasks

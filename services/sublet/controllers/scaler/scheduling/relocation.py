@@ -5,17 +5,18 @@ room that they leave is nominated for the waiting worker, as kube-scheduler nomi
 Until all of it is free, only workers that a notice can remove again may use it.
 """
 
+from collections import deque
 from collections.abc import Collection, Mapping, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
-from sublet.controllers.scaler.preemption.cancellation import cancel_needless_marks
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
-from sublet.controllers.scaler.scheduling.turns import take_turn, waits_behind_long_tasks
+from sublet.controllers.scaler.scheduling.turns import TurnSearch
 from sublet.controllers.scaler.sizes import fits
 
 FIRST_RETRY_S = 5
@@ -24,6 +25,8 @@ MAX_MOVE_BACKOFF_S = 3600
 """Moves that gain a pool nothing are repeated ever more slowly, to avoid livelock."""
 MAX_WORKERS = 64
 """For how many of a pool's workers room is made at a time."""
+MAX_STARVING = 8
+"""For how many starving Pools one plan looks for a place. The next plan goes on with the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +58,15 @@ class _Nomination:
     has_moved: bool = False
     """Whether the last trial made workers move."""
 
-    def excludes(self, pool: PoolInfo) -> bool:
+    def excludes(self, pool: PoolInfo, waiting: PoolInfo) -> bool:
         """Room for a claimant is closed to workers that no notice could remove again.
 
         Room for a borrower is open to every claim, except those of the pools that have been given places.
         """
         if self.is_claim:
             return pool.tenant in self.tenants or _is_reserved(pool)
+        if waiting.whole.turn is waiting and not _is_reserved(pool):
+            return True
         return any(worker.pool is pool for worker, _ in self.places)
 
     def has_had_its_turn(self, pool: PoolInfo, waiting: PoolInfo) -> bool:
@@ -79,6 +84,7 @@ class Relocator:
         self._state = state
         self._rows = rows
         self._nominations = {p: self._restore(p, rows[p.id]) for p in state.pools if p.id in rows}
+        self._turns: dict[WholePool, None] = {}
         self.due: float | None = None
         """When a trial is due that the last plan had to put off."""
 
@@ -107,10 +113,9 @@ class Relocator:
             (node, waiting.size)
             for waiting, each in self._nominations.items()
             if waiting.nominated_nodes and waiting is not pool
-            if each.has_had_its_turn(pool, waiting) or (not only_turns and each.excludes(pool))
             for node in waiting.nominated_nodes
-            # A claim that is booked there already has been promised that room.
-            if not (pool in node.bookings and node.bookings[pool][0].due < FOR_CLAIMS)
+            if each.has_had_its_turn(pool, waiting)
+            or (each.excludes(pool, waiting) and not (only_turns or _has_claim_on(pool, node)))
         ]
         hidden += [
             (node, worker.size)
@@ -145,33 +150,31 @@ class Relocator:
         self._store()
         return has_moved
 
-    def pass_long_tasks(self, victims: VictimSelector, finished: Collection[WorkerInfo], time: float) -> bool:
-        """Give pools that wait behind long tasks the place of a borrower that has just finished one.
-
-        Return whether any worker makes way.
-        """
-        state, has_moved = self._state, False
-        for pool in [p for p in state.dirty.pools if waits_behind_long_tasks(p, time)] if finished else ():
-            checkpoint = state.checkpoint()
-            self._drop_loans(pool, time)
-            dropped, turn = (
-                state.checkpoint(),
-                take_turn(state, victims, pool, set(finished).__contains__, time),
-            )
-            if turn is None:
-                victims.undo(checkpoint)
-                continue
-            victims.undo(dropped)
-            self._track(pool, is_claim=False)
-            self._start(pool, [turn], [], victims, time)
-            self._store()
-            has_moved = True
+    def serve_starving(
+        self,
+        starving: deque[WholePool],
+        victims: VictimSelector,
+        finished: Collection[WorkerInfo],
+        time: float,
+    ) -> bool:
+        """Give these Pools a turn, whatever their shares. Return whether any worker makes way."""
+        for whole in list(self._turns):
+            if whole.busy or not (whole.needed and (whole.loans or whole.replicas)):
+                whole.turn = None
+                del self._turns[whole]
+        search, has_moved = TurnSearch(self._state, victims, time), False
+        for _ in range(min(len(starving), MAX_STARVING) if finished else 0):
+            starving.rotate(-1)
+            if found := search.for_starving(starving[-1], set(finished)):
+                pool, vacancy = found
+                pool.whole.turn = pool
+                self._turns[pool.whole] = None
+                self._state.dirty.add(pool.tenant)
+                self._track(pool, is_claim=False)
+                self._start(pool, [vacancy], [], victims, time)
+                self._store()
+                has_moved = True
         return has_moved
-
-    def _drop_loans(self, pool: PoolInfo, time: float) -> None:
-        for loan in list(pool.loans):
-            self._state.unbook(loan)
-        cancel_needless_marks(self._state, time)
 
     def _move(
         self,
@@ -189,8 +192,7 @@ class Relocator:
         )
         found = {pool: self._try(trial, pool, blocked[pool]) for pool in tried}
         for pool in [pool for pool in due if not self._nominations[pool].is_claim]:
-            # Only busy workers go, so that each turn runs at least one task.
-            if turn := take_turn(self._state, victims, pool, lambda worker: worker.busy, time):
+            if turn := TurnSearch(self._state, victims, time).for_share(pool):
                 found[pool] = [turn]
         in_use = {node for each in found.values() for vacancy in each for node in vacancy.still_in_use()}
         marked = [worker for node in in_use for worker in node.workers.values() if worker.stage.is_marked]
@@ -293,6 +295,11 @@ class Relocator:
 
     def _tier(self, pool: PoolInfo) -> CapacityTier:
         return CapacityTier.GUARANTEED if self._nominations[pool].is_claim else CapacityTier.FAIR_SHARE
+
+
+def _has_claim_on(pool: PoolInfo, node: NodeInfo) -> bool:
+    """A claim that is booked on a nominated node already has been promised that room."""
+    return pool in node.bookings and node.bookings[pool][0].due < FOR_CLAIMS
 
 
 def _is_reserved(pool: PoolInfo) -> bool:

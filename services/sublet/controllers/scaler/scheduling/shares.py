@@ -9,7 +9,7 @@ from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.quota.demand import Entitlement, TenantDemand
 from sublet.controllers.scaler.quota.entitlements import divide
-from sublet.controllers.scaler.quota.history import PERIOD_S, UseHistory, period_start
+from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory, period_start
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce
 from sublet.controllers.scaler.quota.usage import dominant_share
 from sublet.controllers.scaler.scheduling.requests import (
@@ -52,6 +52,8 @@ class ShareUpdater:
         self._recorded: dict[TenantInfo, tuple[Size, Size, bool]] = {}
         self._passed_over: set[TenantInfo] = set()
         self._caps: Mapping[PoolInfo, int] = {}
+        self.starving: deque[WholePool] = deque()
+        """The Pools that have wanted a worker, and had none, for an hour or more. The longest is first."""
         self._short: set[WholePool] = set()
         """The pools that want more than their share."""
 
@@ -150,6 +152,14 @@ class ShareUpdater:
                 keys.append(pool.first.key)
                 self._update_request(pool)
         self._history_moves = any(history.will_change(key, time) for key in keys)
+        since = {pool: self._without_worker_since(pool) for pool in self._requests}
+        starving = [pool for pool in since if since[pool] <= time - HALF_LIFE_S]
+        self.starving = deque(sorted(starving, key=since.__getitem__))
+
+    def _without_worker_since(self, pool: WholePool) -> float:
+        lacks = pool.needed > 0 and not pool.replicas
+        since = self._history.wanting_since(pool.first.key, self._time, wants=lacks)
+        return since if lacks else self._time
 
     def _update_request(self, pool: WholePool) -> None:
         tenant, workers = pool.first.tenant, usable_workers(pool)

@@ -1,14 +1,18 @@
-"""Finds the borrowers that must give their place to a pool with no worker, though they have no other place.
+"""Finds the borrowers that must give their place to a Pool with no worker, though they have no other place.
 
 Shares count amounts and not nodes, so two borrowers can both be inside their shares and fit only on the same
-node. They then take turns there, as their tasks finish.
+node. They then take turns there, as their tasks finish. A Pool can also starve because its share is of a
+flavor where it has no place, or is kept for a worker that has none. After a long wait it has a turn anyway.
 """
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import EVER, SOMEDAY
+from sublet.controllers.scaler.preemption.cancellation import cancel_needless_marks
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S
 from sublet.controllers.scaler.scheduling.move_trial import Vacancy
@@ -18,63 +22,133 @@ from sublet.controllers.scaler.sizes import fits
 _TIER = CapacityTier.FAIR_SHARE
 
 
-def waits_behind_long_tasks(pool: PoolInfo, time: float) -> bool:
-    """Whether the pool has no worker, and the room that it has booked may be a very long time coming."""
-    if pool.whole.replicas or pool.claims or not pool.loans or pool.loans[0].due != SOMEDAY:
-        return False
-    awaited = (w for loan in pool.loans for w in loan.node.workers.values() if w.stage.is_marked)
-    return any(worker.busy and worker.activity.since < time - HALF_LIFE_S for worker in awaited)
+@dataclass(eq=False)
+class TurnSearch:
+    """Lasts for one plan."""
 
+    _state: GridState
+    _victims: VictimSelector
+    _time: float
 
-def take_turn(
-    state: GridState,
-    victims: VictimSelector,
-    pool: PoolInfo,
-    may_go: Callable[[WorkerInfo], bool],
-    time: float,
-) -> Vacancy | None:
-    """Like a `MoveTrial`, this leaves the departures and the booking in the state, for the caller to undo."""
-    if pool.whole.replicas or any(part.claims or part.loans for part in pool.whole.parts):
+    def for_share(self, pool: PoolInfo) -> Vacancy | None:
+        """Like a `MoveTrial`, this leaves its changes in the state, for the caller to undo."""
+        whole = pool.whole
+        if whole.replicas or whole.claims or whole.loans:
+            return None
+        # Only busy workers go, so that each turn runs at least one task.
+        busy = {node: [w for w in node.workers.values() if w.busy] for node in pool.nodes.open.values()}
+        return self._search(pool, busy)
+
+    def for_starving(
+        self, whole: WholePool, finished: Collection[WorkerInfo]
+    ) -> tuple[PoolInfo, Vacancy] | None:
+        """Look where a task has just finished, in any flavor. If there is a place, drop the Pool's loans."""
+        if whole.replicas or whole.claims or not self._is_next_in_its_team(whole) or self._has_hope(whole):
+            return None
+        state, checkpoint = self._state, self._state.checkpoint()
+        if loans := [loan for part in whole.parts for loan in part.loans]:
+            for loan in loans:
+                state.unbook(loan)
+            cancel_needless_marks(state, self._time)
+        dropped = state.checkpoint()
+        for part in whole.parts:
+            able = {
+                node: [w for w in node.workers.values() if w in finished or self._ends_soon(w, part)]
+                for node in (worker.node for worker in finished)
+                if node is not None and node.name in part.nodes.open
+            }
+            if vacancy := self._search(part, able):
+                self._victims.undo(dropped)
+                return part, vacancy
+        self._victims.undo(checkpoint)
         return None
-    checkpoint, found = state.checkpoint(), []
-    for node in pool.nodes.open.values():
-        workers = [w for w in node.workers.values() if may_go(w) and w.stage.is_running and not w.allocation]
-        if fits(pool.size, node.size) and (movers := _clear(state, victims, pool, node, workers)):
-            found.append(Vacancy(node, movers))
-        state.undo(checkpoint)
-    # A worker whose task began long ago may be one that never finishes.
-    found.sort(key=lambda each: (-min(w.activity.since for w in each.movers), len(each.movers)))
-    for vacancy in found:
-        have_gone = all(victims.remove(worker, "RoomNeeded", _TIER) for worker in vacancy.movers)
-        if have_gone and ScaleUp(state, victims, None, pool, _TIER, time).add():
-            return vacancy
-        victims.undo(checkpoint)
-    return None
+
+    def _is_next_in_its_team(self, whole: WholePool) -> bool:
+        pool = whole.first
+        ahead = (each.whole for each in pool.tenant.pools if each.spec.priority > pool.spec.priority)
+        is_able = whole.needed > 0 and not pool.pod_limit.is_failing
+        return is_able and all(each.replicas >= each.needed for each in ahead)
+
+    def _has_hope(self, whole: WholePool) -> bool:
+        """Whether it has booked room that no long task is in the way of, and no change of share can take."""
+        return any(
+            loan.due != SOMEDAY
+            or not any(
+                w.departure and w.due == SOMEDAY and self._is_long(w) for w in loan.node.workers.values()
+            )
+            for part in whole.parts
+            for loan in part.loans
+            if loan.due != SOMEDAY or loan.node in part.nominated_nodes
+        )
+
+    def _ends_soon(self, worker: WorkerInfo, pool: PoolInfo) -> bool:
+        """Whether the pool may collect the worker's room, which it may not while it lends what it has."""
+        return worker.busy and not (self._is_long(worker) or pool.lends_room)
+
+    def _is_long(self, worker: WorkerInfo) -> bool:
+        return worker.busy and worker.activity.since < self._time - HALF_LIFE_S
+
+    def _search(self, pool: PoolInfo, able: dict[NodeInfo, list[WorkerInfo]]) -> Vacancy | None:
+        state, victims = self._state, self._victims
+        checkpoint, found = state.checkpoint(), []
+        for node, workers in able.items():
+            if fits(pool.size, node.size) and (movers := self._clear(pool, node, workers)):
+                found.append(Vacancy(node, movers))
+            state.undo(checkpoint)
+        found.sort(key=lambda each: (max(map(_remaining, each.movers)), len(each.movers)))
+        for vacancy in found:
+            have_gone = all(victims.remove(worker, "RoomNeeded", _TIER) for worker in vacancy.movers)
+            if have_gone and ScaleUp(state, victims, None, pool, _TIER, self._time).add():
+                return vacancy
+            victims.undo(checkpoint)
+        return None
+
+    def _clear(self, pool: PoolInfo, node: NodeInfo, workers: Iterable[WorkerInfo]) -> list[WorkerInfo]:
+        """Remove as many of these workers as it takes for the pool's to fit. Return none if that fails."""
+        state, victims, movers = self._state, self._victims, []
+        able = (w for w in workers if w.stage.is_running and not w.allocation and victims.is_candidate(w))
+        for worker in sorted(able, key=_remaining):
+            if self._is_in_the_way(worker, pool, node) and _borrows(worker.pool, pool):
+                checkpoint = state.checkpoint()
+                if victims.remove(worker, "RoomNeeded", _TIER) and self._comes_before(pool, worker.pool):
+                    movers.append(worker)
+                else:
+                    state.undo(checkpoint)
+        is_free = fits(pool.size, node.spare(EVER, EVER))
+        return movers if is_free and not any(self._would_reclaim(w.pool, pool) for w in movers) else []
+
+    def _would_reclaim(self, holder: PoolInfo, pool: PoolInfo) -> bool:
+        """Whether a reservation now has room for a smaller worker, which would evict the pool's."""
+        levels = holder.tenant.quota.levels_against(pool.tenant.quota)
+        return holder.tenant is not pool.tenant and any(
+            level in levels and not level.would_borrow(other.size)
+            for other in self._state.pools
+            if other.sizing.needed > other.workers.replicas and other.nodes.max_workers
+            for level in other.tenant.quota.path
+        )
+
+    def _is_in_the_way(self, worker: WorkerInfo, pool: PoolInfo, node: NodeInfo) -> bool:
+        """Whether it holds something that the node, the grid or a borrow limit lacks for the pool."""
+        state = self._state
+        for scope in (each for each in state.scopes(pool, node) if each in worker.scopes):
+            axes = zip(pool.size, state.spare(scope, pool.tenant, EVER, EVER), worker.size, strict=True)
+            if any(need and frees and have < need for need, have, frees in axes):
+                return True
+        return False
+
+    def _comes_before(self, pool: PoolInfo, holder: PoolInfo) -> bool:
+        """Whether the pool would get the place first, now that neither of them has it."""
+        if holder.tenant is pool.tenant:
+            return pool.spec.priority >= holder.spec.priority
+        capacity = self._state.capacity.size
+        return pool.tenant.quota.turn(capacity) < holder.tenant.quota.turn(capacity)
 
 
-def _clear(
-    state: GridState, victims: VictimSelector, pool: PoolInfo, node: NodeInfo, workers: list[WorkerInfo]
-) -> list[WorkerInfo]:
-    """Remove as many of these workers as it takes for the pool's to fit. Return none if that fails."""
-    movers = []
-    for worker in sorted(filter(victims.is_candidate, workers), key=lambda worker: -worker.activity.since):
-        axes = zip(pool.size, node.spare(EVER, EVER), worker.size, strict=True)
-        if any(need and frees and have < need for need, have, frees in axes) and _borrows(worker.pool, pool):
-            checkpoint = state.checkpoint()
-            if victims.remove(worker, "RoomNeeded", _TIER) and _comes_before(state, pool, worker.pool):
-                movers.append(worker)
-            else:
-                state.undo(checkpoint)
-    return movers if fits(pool.size, node.spare(EVER, EVER)) else []
+def _remaining(worker: WorkerInfo) -> tuple[bool, float]:
+    """A sort key for how long the worker may take to finish. A task that began long ago may never end."""
+    return worker.busy, -worker.activity.since
 
 
 def _borrows(holder: PoolInfo, pool: PoolInfo) -> bool:
     keeps_minimum = holder.workers.staying > holder.sizing.minimum
     return keeps_minimum and holder.tenant.quota.can_lose(holder.size, pool.tenant.quota)
-
-
-def _comes_before(state: GridState, pool: PoolInfo, holder: PoolInfo) -> bool:
-    """Whether the pool would get the place first, now that neither of them has it."""
-    if holder.tenant is pool.tenant:
-        return pool.spec.priority >= holder.spec.priority
-    return pool.tenant.quota.turn(state.capacity.size) < holder.tenant.quota.turn(state.capacity.size)

@@ -20,6 +20,8 @@ class OverdueCheck:
         self._model = model
         self._since: dict[AuditedPool, float] = {}
         self._lacking: set[AuditedPool] = set()
+        self._grace_s: dict[AuditedPool, float] = {}
+        """The longest grace that each pool has had during its wait, since an edit does not reach back."""
 
     def on_ready(self, tenant: str) -> None:
         """Restart the tenant's waits, since the need for its next worker may have arisen later."""
@@ -38,9 +40,13 @@ class OverdueCheck:
         self._since = {
             pool: model.time if pool.tenant in changed else self._since[pool] for pool in unexplained
         }
+        self._grace_s = {
+            pool: max(quotas.grace_s(pool.tenant, pool.tenant), self._grace_s.get(pool, 0))
+            for pool in unexplained
+        }
         for pool, since in self._since.items():
             tenant = pool.tenant
-            promised_s = quotas.grace_s(tenant, tenant) + pool.grid.kill_after + POD_START_S
+            promised_s = self._grace_s[pool] + pool.grid.kill_after + POD_START_S
             allowed_s = promised_s + ELASTIC_S * pool.grid.elastic + model.patience_s(tenant) + ROUNDING_S
             if min(time, quotas.until) > since + allowed_s:
                 lack = f"Pool {pool.name} has lacked a reserved worker since {format_time(since)}"

@@ -82,7 +82,7 @@ class StarvationCheck:
 
         for node, _ in nodes_for(model, pool):
             search = RoomSearch(model, pool, node)
-            if search.succeeds(has_jumped_the_line):
+            if search.succeeds(has_jumped_the_line) and not search.invites_a_claim():
                 due_at = max(map(was_due_at, search.victims), default=since + patience_s)
                 collecting_s = COLLECTING_TASKS * model.tasks.longest_s * (len(search.victims) != 1)
                 if model.time > due_at + collecting_s:
