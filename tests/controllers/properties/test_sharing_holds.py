@@ -56,6 +56,7 @@ def known_fault(seed, reason):
         pytest.param(1207, id="a turn would leave a department room to evict the borrower again"),
         pytest.param(1407, id="an edit shortens the grace of a team that waits"),
         pytest.param(1424, id="a share passes on each time before its room is free"),
+        pytest.param(1679, id="a worker beyond its share would use the room that a claim rests on"),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],

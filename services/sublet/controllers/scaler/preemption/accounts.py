@@ -9,6 +9,7 @@ from sublet.controllers.framework.messages.departures import CapacityClaim
 from sublet.controllers.scaler.cache.model import Booking, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState, by_due
 from sublet.controllers.scaler.preemption.claimable import claimable
+from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 
 ClaimKey = tuple[str, str | None]
@@ -77,6 +78,19 @@ class ClaimAccounts:
 
     def booked(self, pool: PoolInfo) -> Iterator[tuple[Booking, TenantQuota]]:
         return ((booking, self.of_claim(pool, index)) for index, booking in enumerate(pool.claims))
+
+    def would_lose_a_claim_to(self, pool: PoolInfo) -> bool:
+        """Whether one more worker of the pool would use room in a department that a booked claim rests on."""
+        team = pool.tenant.quota
+        claimants = claiming_pools(self._state) if team.parent else []
+        last = {each: self.of_claim(each, len(each.claims) - 1) for each in claimants}
+        if not (resting := [each for each in claimants if last[each] in team.path[1:]]):
+            return False
+        usage = TrialUsage()
+        usage.add(team, pool.size)
+        for each in claimants:
+            usage.add(each.tenant.quota, each.size, len(each.claims))
+        return any(usage.borrows(last[each], each.size) for each in resting)
 
     def distinct(self, pool: PoolInfo) -> list[TenantQuota]:
         """The accounts of the pool's bookings, nearest first."""

@@ -180,7 +180,7 @@ class SchedulingCycle:
         if self._state.budget.deferred:
             return  # What seems to be left may belong to a tenant's share.
         backfill = Backfill(self._state, self._give_seat, self._backfill_one, self._could_backfill)
-        backfill.run(lambda pool: pool in self._lender.making_way or self._relocator.bars(pool))
+        backfill.run(self._is_barred)
 
     def reassign_notices(self) -> None:
         hand_on_notices(self._state, self.victims)
@@ -206,7 +206,16 @@ class SchedulingCycle:
                 thorough=thorough, stop=lambda: self._gives_way(pool) or self._must_wait(pool)
             )
 
+    def _is_barred(self, pool: PoolInfo) -> bool:
+        return pool in self._lender.making_way or self._relocator.bars(pool) or self._undoes_a_claim(pool)
+
+    def _undoes_a_claim(self, pool: PoolInfo) -> bool:
+        is_beyond_share = pool.workers.replicas >= pool.sizing.share
+        return is_beyond_share and self.victims.accounts.would_lose_a_claim_to(pool)
+
     def _backfill_one(self, pool: PoolInfo) -> bool:
+        if self._undoes_a_claim(pool):
+            return False
         with self._relocator.keep_out(pool):
             return self._scale_up(pool, CapacityTier.BACKFILL).add_on_budget()
 
