@@ -66,17 +66,34 @@ class RoomSearch:
             free.update(model.size_of(victim))
 
     def invites_a_claim(self) -> bool:
-        """Whether the victims would leave room in a reservation for a smaller worker that is wanted."""
+        """Whether the victims would leave room in a reservation, for which somebody would then be evicted."""
         model = self._model
         quotas = model.quotas
-        tenant = self._pool.tenant
-        others = {each.pool.tenant for each in self.victims} - {tenant}
+        for victim in self._gone:
+            for level in quotas.path[victim.tenant]:
+                held = model.held(level, self._staying)
+                pools = model.pools_of(*quotas.subtree[level])
+                if level in quotas.path[self._pool.tenant]:
+                    held = [*held, (self._size, 1)]
+                    pools = [p for p in pools if p is not self._pool] if self._has_outsiders(level) else []
+                wanting = (p for p in pools if max(p.wanted, p.spec.min_replicas) > self._staying(p).total())
+                sizes = (size for pool in wanting for size in model.sizes(pool))
+                if not all(may_be_borrowed(size, [*held, (size, 1)], model.covered(level)) for size in sizes):
+                    return True
+        return False
+
+    def _has_outsiders(self, level: str) -> bool:
+        """Whether any worker is borrowed that a claim of this level could take."""
+        model = self._model
+        quotas = model.quotas
         return any(
-            not may_be_borrowed(size, [*model.held(level, self._staying), (size, 1)], model.covered(level))
-            for level in {level for other in others for level in quotas.levels_apart(other, tenant)}
-            for pool in model.pools_of(*quotas.subtree[level])
-            if max(pool.wanted, pool.spec.min_replicas) > self._staying(pool).total()
-            for size in model.sizes(pool)
+            all(
+                may_be_borrowed(model.size_of(worker), model.held(each, self._staying), model.covered(each))
+                for each in quotas.levels_apart(pool.tenant, level)
+            )
+            for pool in model.pools_of(*quotas.neighbours[level])
+            if level not in quotas.path[pool.tenant]
+            for worker in pool.staying.values()
         )
 
     def _is_borrowed(self, worker: AuditedWorker) -> bool:

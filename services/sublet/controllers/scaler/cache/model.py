@@ -134,6 +134,8 @@ class PoolSizing:
     """Enough for the pool's tasks and for that minimum."""
     share: int = 0
     """What the pool's quota entitles it to."""
+    covered: int = 0
+    """As much of the share as was dealt from a reservation. The rest is borrowed, and evicts nobody."""
     awaited: int = 0
     """How many more dedicated workers are about to get seats."""
 

@@ -31,6 +31,8 @@ def claimable(pools: Iterable[PoolInfo]) -> Claimants:
         for goal in _GOALS:
             for pool in alike:
                 wanted = min(goal(pool) - pool.workers.replicas - len(claimants[pool]), unclaimed[pool])
+                if level.children:
+                    wanted = min(wanted, pool.sizing.covered - pool.workers.replicas - len(claimants[pool]))
                 if wanted > 0 and (count := trial.take(pool.tenant.quota, level, pool.size, wanted)):
                     claimants[pool] += [level] * count
                     unclaimed[pool] -= count

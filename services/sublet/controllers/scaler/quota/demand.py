@@ -48,3 +48,5 @@ class Entitlement(NamedTuple):
     """The most that the tenant may hold."""
     unlent: Size
     """What stays the tenant's own even while it is unused."""
+    covered: Sequence[int] = ()
+    """As much of `shares` as a reservation covers, the team's or a department's. Empty if it is all."""

@@ -45,11 +45,12 @@ def divide(capacity: Size, tenants: Sequence[TenantDemand]) -> list[Entitlement]
     guaranteed, spare = _reserve(capacity, tenants, tree)
     borrowers = {i: borrower for i in tree.roots if (borrower := guaranteed[i].borrower)}
     excess = total([guaranteed[i].excess for i in tree.roots], len(capacity))
+    covered = {i: tuple(shares) for borrower in borrowers.values() for i, shares in borrower.shares()}
     water_fill(borrowers, at_least_zero(minus(spare, excess)))
     result = [guaranteed[i].entitlement for i in range(len(tenants))]
     for borrower in borrowers.values():
         for i, shares in borrower.shares():
-            result[i] = Entitlement(result[i].minimums, tuple(shares), *result[i][2:])
+            result[i] = Entitlement(result[i].minimums, tuple(shares), *result[i][2:-1], covered[i])
     return result
 
 

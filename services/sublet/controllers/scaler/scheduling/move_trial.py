@@ -56,15 +56,20 @@ class MoveTrial:
     def make_room(self, pool: PoolInfo, tier: CapacityTier) -> Vacancy | None:
         """Make room for one more worker of the pool, which may be a gang's stand-in."""
         staying = pool.whole.staying
+        account = self._victims.accounts.of_claim(pool, len(pool.claims))
+        # A department gains nothing by a move that costs it another worker, whose team would claim again.
+        departments = [account] if tier is CapacityTier.GUARANTEED and account.children else []
         for vacancy in islice(self._vacancies(pool, tier), MAX_NODES):
             for movers in self._with_surplus(pool, vacancy.movers):
                 checkpoint = self._state.checkpoint()
                 have_gone = all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
                 if have_gone and self._book(pool, tier):
+                    kept = [each.used_after_notices for each in departments]
                     with hiding([(vacancy.node, vacancy.node.size)]):
                         places = self._book_places(movers, tier)
                     # A Pool gains nothing if a mover takes the place of one of its other workers.
-                    if places is not None and pool.whole.staying == staying:
+                    gains = pool.whole.staying == staying
+                    if places is not None and gains and kept == [d.used_after_notices for d in departments]:
                         return Vacancy(vacancy.node, movers, places)
                 self.undo(checkpoint)
         return None

@@ -107,15 +107,16 @@ class Relocator:
     def keep_out(self, pool: PoolInfo, *, only_turns: bool = False) -> AbstractContextManager[None]:
         """Hide nominated room from the pool, and the places that workers move to if it only borrows.
 
-        With `only_turns`, hide just the room that its team has given up to another borrower.
+        With `only_turns`, hide just the nodes that its team is giving up to another borrower.
         """
         hidden = [
-            (node, waiting.size)
+            (node, node.size if has_had_turn else waiting.size)
             for waiting, each in self._nominations.items()
             if waiting.nominated_nodes and waiting is not pool
+            for has_had_turn in [each.has_had_its_turn(pool, waiting)]
+            if has_had_turn or (not only_turns and each.excludes(pool, waiting))
             for node in waiting.nominated_nodes
-            if each.has_had_its_turn(pool, waiting)
-            or (each.excludes(pool, waiting) and not (only_turns or _has_claim_on(pool, node)))
+            if not _has_claim_on(pool, node)
         ]
         hidden += [
             (node, worker.size)

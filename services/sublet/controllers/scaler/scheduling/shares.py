@@ -189,6 +189,8 @@ class ShareUpdater:
         for pool, minimum, share in zip(tenant.pools, entitlement.minimums, entitlement.shares, strict=True):
             pool.sizing.minimum = minimum
             pool.sizing.share = share + pool.workers.dedicated
+        for pool, covered in zip(tenant.pools, entitlement.covered or entitlement.shares, strict=True):
+            pool.sizing.covered = covered + pool.workers.dedicated
         for whole in self._pools[tenant]:
             self._update_request(whole)
 

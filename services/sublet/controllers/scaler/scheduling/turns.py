@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.whole_pool import WholePool
-from sublet.controllers.scaler.calendar import EVER, SOMEDAY
+from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, SOMEDAY
 from sublet.controllers.scaler.preemption.cancellation import cancel_needless_marks
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S
 from sublet.controllers.scaler.scheduling.move_trial import Vacancy
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
@@ -114,24 +115,32 @@ class TurnSearch:
                     movers.append(worker)
                 else:
                     state.undo(checkpoint)
-        is_free = fits(pool.size, node.spare(EVER, EVER))
+        is_free = fits(pool.size, node.spare(AFTER_CLAIMS, EVER))
         return movers if is_free and not any(self._would_reclaim(w.pool, pool) for w in movers) else []
 
     def _would_reclaim(self, holder: PoolInfo, pool: PoolInfo) -> bool:
-        """Whether a reservation now has room for a smaller worker, which would evict the pool's."""
-        levels = holder.tenant.quota.levels_against(pool.tenant.quota)
-        return holder.tenant is not pool.tenant and any(
-            level in levels and not level.would_borrow(other.size)
-            for other in self._state.pools
-            if other.sizing.needed > other.workers.replicas and other.nodes.max_workers
-            for level in other.tenant.quota.path
-        )
+        """Whether the turn would leave room in a reservation, for which somebody would then be evicted."""
+        pools, team, usage = self._state.pools, pool.tenant.quota, TrialUsage()
+        usage.add(team, pool.size)
+        for level in holder.tenant.quota.path:
+            if level in team.path:
+                outsiders = (p for p in pools if p.workers.replicas and level not in p.tenant.quota.path)
+                if usage.has_room(level, holder.size) and any(
+                    p.tenant.quota.can_lose(p.size, level) for p in outsiders
+                ):
+                    return True
+                continue
+            wanting = (p for p in pools if p.sizing.needed > p.workers.replicas and p.nodes.max_workers)
+            if any(level in p.tenant.quota.path and usage.has_room(level, p.size) for p in wanting):
+                return True
+        return False
 
     def _is_in_the_way(self, worker: WorkerInfo, pool: PoolInfo, node: NodeInfo) -> bool:
         """Whether it holds something that the node, the grid or a borrow limit lacks for the pool."""
         state = self._state
         for scope in (each for each in state.scopes(pool, node) if each in worker.scopes):
-            axes = zip(pool.size, state.spare(scope, pool.tenant, EVER, EVER), worker.size, strict=True)
+            spare = state.spare(scope, pool.tenant, AFTER_CLAIMS if scope is node else EVER, EVER)
+            axes = zip(pool.size, spare, worker.size, strict=True)
             if any(need and frees and have < need for need, have, frees in axes):
                 return True
         return False

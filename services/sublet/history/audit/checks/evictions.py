@@ -187,7 +187,10 @@ def _check_borrowed(
         return None
 
     def is_excused() -> bool:
-        was_reordered = model.time <= time + model.tolerance.skew_s and not covering_level()
+        # A department's room may be passing from one of its workers, which is leaving, to a bigger one.
+        is_passing = isinstance(event, Notice) and level != spec.tenant
+        slack_s = model.tolerance.skew_s + worker.pool.grid.kill_after * is_passing
+        was_reordered = model.time <= time + slack_s and not covering_level()
         return was_reordered or model.node_lost_at >= time
 
     if event.department in model.quotas.path[spec.tenant] and not model.is_policy_changing:
