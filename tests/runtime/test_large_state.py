@@ -10,6 +10,7 @@ import pytest
 
 from loadtest.stack.rigs.stores import rows_of
 from sublet.adapters.bus.memory import MemoryBus
+from sublet.api.exact_json import to_stored
 from sublet.controllers.framework.bus import Partition
 from sublet.controllers.framework.controller import Shard
 from sublet.controllers.framework.packed import BATCH_BYTES, Abbreviations, PackedRows
@@ -103,6 +104,18 @@ def test_an_entry_means_the_same_wherever_its_parts_end(part_bytes):
         name: {k: json.loads(bytes(row)) for k, row in each.items()} for name, each in found.items()
     } == rows
     assert (last.positions, last.outbox, last.copied) == ([("topic", 1, 20)], [("a", "b", AWKWARD)], 1234)
+
+
+@pytest.mark.parametrize("part_bytes", [7, 10**6])
+def test_a_payload_comes_back_from_an_entry_as_text(part_bytes):
+    payload = '[1.10,"é",{"sublet.dev/json":{"bytes":1},"payload":' + "9" * 5000 + "}]"
+    rows = {"one": {"payload": {"sublet.dev/json": payload}}, "two": {"result": {"sublet.dev/json": "1e999"}}}
+    body = to_stored(orjson.dumps({"rows": {"table": rows}}))
+    assert b'"payload":' + payload.encode() in body
+
+    first, *_ = pieces_of(deque(body[at : at + part_bytes] for at in range(0, len(body), part_bytes)))
+
+    assert {key: json.loads(bytes(row)) for key, row in first.rows["table"].items()} == rows
 
 
 async def test_a_whole_snapshot_is_restored_in_pieces_while_other_tasks_run(

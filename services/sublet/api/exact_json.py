@@ -2,9 +2,10 @@
 
 Inside Sublet such a value is a `RawJson`, which is passed on as text. Only an application needs its objects.
 orjson reads a number into 64 bits, and neither orjson nor pydantic can write a decimal that a float cannot
-hold. So a number that would change is read as an `ExactNumber`, which remembers its text. On internal topics
-and in journals, both kinds of value are wrapped as a string, `{"sublet.dev/json": "[1.10]"}`, which any JSON
-library leaves unchanged.
+hold. So a number that would change is read as an `ExactNumber`, which remembers its text. In the text that
+pydantic writes and reads, both kinds of value are wrapped as a string, `{"sublet.dev/json": "[1.10]"}`, which
+any JSON library leaves unchanged. What goes to Kafka has the value itself, as the stored format demands, with
+its length before it so that a reader can wrap it again without parsing it.
 """
 
 import json
@@ -29,6 +30,8 @@ _OMITTED = "omittedBytes"
 _SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _WRAPPED = re.compile(rb'("(?:payload|result)":)\{"sublet\.dev/json":("(?:[^"\\]++|\\.)*+")\}')
+_LENGTH = b'"sublet.dev/json":{"bytes":%d},'
+_MEASURED = re.compile(rb'"sublet\.dev/json":\{"bytes":(\d++)\},("(?:payload|result)":)')
 # Matches any number but a short integer. It can also match inside a string, which only costs time.
 _FRAGILE_NUMBER = re.compile(
     rb"(?<![^:,\[\s])(?!-?[1-9]\d{0,17}[,\]}]|0[,\]}])"
@@ -146,6 +149,27 @@ def dump_model(model: BaseModel, *, exclude_none: bool = False, exclude_defaults
     if _WRAPPER.encode() not in text:
         return text
     return _WRAPPED.sub(lambda found: found[1] + orjson.loads(found[2]).encode(), text)
+
+
+def to_stored(text: bytes) -> bytes:
+    """Unwrap each payload and result in a message or a journal entry, and put its length before it."""
+
+    def measured(found: re.Match[bytes]) -> bytes:
+        value: bytes = orjson.loads(found[2]).encode()
+        return _LENGTH % len(value) + found[1] + value
+
+    return _WRAPPED.sub(measured, text) if _WRAPPER.encode() in text else text
+
+
+def from_stored(text: bytes) -> bytes:
+    """Undo `to_stored`. A value without a length is left to be parsed."""
+    pieces, start = [], 0
+    while found := _MEASURED.search(text, start):
+        end = found.end() + int(found[1])
+        value = orjson.dumps({_WRAPPER: text[found.end() : end].decode()})
+        pieces += text[start : found.start()], found[2], value
+        start = end
+    return b"".join([*pieces, text[start:]]) if pieces else text
 
 
 def read_decimal(text: str) -> float:

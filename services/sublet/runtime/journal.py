@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from sublet.api.exact_json import to_stored
 from sublet.controllers.framework.bus import Bus, BusError, Partition, RecordsLostError
 from sublet.controllers.framework.packed import BATCH_BYTES, PackedRows
 from sublet.controllers.framework.store import Saved
@@ -250,7 +251,7 @@ class Journal:
     ) -> Frame:
         places = [(*partition, offset) for partition, offset in positions.items()]
         body = orjson.dumps({**notes, "rows": rows, "positions": places, "outbox": outbox})
-        return Frame(kind, self.sender, self.epoch, body)
+        return Frame(kind, self.sender, self.epoch, to_stored(body))
 
     async def _write(self, entries: Sequence[Frame]) -> list[int]:
         offsets = await self._bus.send([record for each in entries for record in pack(self._partition, each)])

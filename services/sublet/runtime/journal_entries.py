@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from sublet.api.exact_json import from_stored
 from sublet.controllers.framework.packed import BATCH_BYTES
 
 OutboxRecord = tuple[str, str, str]
@@ -27,13 +28,14 @@ class JournalEntry(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(JournalEntry).decode
-_scan = json.JSONDecoder().raw_decode
+_scan = json.JSONDecoder(parse_int=len).raw_decode
+"""Only finds the end of a value. Python would refuse to convert a very long integer."""
 
 
 def pieces_of(parts: deque[bytes]) -> Iterator[JournalEntry]:
     """Consume an entry's parts, and yield entries that together have the same effect."""
     if len(parts) <= _MOST_PARTS_AT_ONCE:
-        yield _decode(b"".join(parts))
+        yield _decode(from_stored(b"".join(parts)))
         return
     text, others = _JsonStream(parts), {}
     for field in text.members():
@@ -43,7 +45,7 @@ def pieces_of(parts: deque[bytes]) -> Iterator[JournalEntry]:
         for table in text.members():
             rows, size = {}, 0
             for key in text.members():
-                rows[key] = row = text.value()
+                rows[key] = row = msgspec.Raw(from_stored(bytes(text.value())))
                 if (size := size + len(key) + len(row)) >= BATCH_BYTES:
                     yield JournalEntry({table: rows})
                     rows, size = {}, 0

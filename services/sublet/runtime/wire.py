@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import TypeAdapter, ValidationError
 
 from sublet.api import events, gateway
-from sublet.api.exact_json import INTERNAL
+from sublet.api.exact_json import INTERNAL, from_stored, to_stored
 from sublet.controllers.framework.cluster import Pod, PodProfile
 from sublet.controllers.framework.controller import LagCause, Message
 from sublet.controllers.framework.messages import requests
@@ -133,7 +133,7 @@ def wrap(message: WireMessage, sender: str, epoch: int) -> Frame:
     tag = TAG_OF[type(message)]
     body = _PackedInventory.of(message) if isinstance(message, PodInventory) else message
     encoded = adapter_of(tag).dump_json(body, by_alias=True, exclude_defaults=True, context=INTERNAL)
-    return Frame(tag, sender, epoch, encoded, _only_tenant(message))
+    return Frame(tag, sender, epoch, to_stored(encoded), _only_tenant(message))
 
 
 def _only_tenant(message: WireMessage) -> str | None:
@@ -164,7 +164,7 @@ def unwrap(frame: Frame) -> WireMessage:
         raise unreadable(f"A message from {frame.sender}", f"the kind {frame.kind!r} is unknown")
     try:
         body: WireMessage | _PackedInventory = adapter_of(frame.kind).validate_json(
-            frame.body, context=INTERNAL
+            from_stored(frame.body), context=INTERNAL
         )
     except ValidationError as error:
         raise unreadable(f"A {frame.kind} message from {frame.sender}", error) from None

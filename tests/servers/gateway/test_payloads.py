@@ -38,8 +38,11 @@ async def submit_a_file(system):
 
 
 async def published(system, *events):
+    return await records_in(system, [system.context.topics.of_event(event) for event in events])
+
+
+async def records_in(system, topics):
     bus, values = system.context.bus, []
-    topics = [system.context.topics.of_event(event) for event in events]
     for name, topic in (await bus.describe(topics)).items():
         for partition, offsets in (
             await bus.bounds([Partition(name, n) for n in range(topic.partitions)])
@@ -81,6 +84,25 @@ async def test_numbers_outlast_the_journal_and_a_python_worker(system):
     await restart_the_ledger(system)
     assert await command(system, "wait", "t") == f"a/t succeeded: {NUMBERS}\n"
     assert f'"result":{NUMBERS}' in await command(system, "wait", "t", "--json")
+
+
+@pytest.mark.parametrize("way", ["HTTP", "Kafka"])
+async def test_kafka_holds_a_payload_and_a_result_as_plain_json(system, way):
+    """In an upgrade, the last release's gateway and ledger pass on whatever they find in those fields."""
+    await WAYS_IN[way](system)
+    await system.as_worker("claim", claim="c", wait=20)
+    await system.as_worker("finish", task="t", attempt=1, outcome="succeeded", result={"é": "\n"})
+    await system.client.status("a", "t")
+    topics = system.context.topics
+    way_in = topics.requests if way == "HTTP" else topics.reports("intake")
+    expected = {"payload": json.loads(NUMBERS), "result": {"é": "\n"}}
+    for names in ({way_in, topics.requests}, [topics.replies], [topics.journal("ledger")]):
+        objects = []
+        for value in filter(None, await records_in(system, list(names))):
+            json.loads(value, object_hook=lambda each, objects=objects: objects.append(each) or each)
+        found = [(key, each[key]) for each in objects for key in expected if key in each]
+        assert {key for key, _ in found} == set(expected)
+        assert [value for key, value in found if value != expected[key]] == []
 
 
 async def test_no_event_or_log_holds_a_payload_a_result_or_a_workers_message(system, caplog):
