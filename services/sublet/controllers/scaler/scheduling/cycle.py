@@ -246,7 +246,7 @@ class SchedulingCycle:
 
     def _to_book(self, pool: PoolInfo) -> int:
         """The loans that the pool should have. It books none for a worker whose room is lent meanwhile."""
-        if pool.lends_room:
+        if pool.lends_room and not _has_its_turn_now(pool):
             return 0
         return max(0, self._below_share(pool) - len(self._relocator.claimed_nodes(pool)))
 
@@ -271,6 +271,12 @@ class SchedulingCycle:
 
     def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
+
+
+def _has_its_turn_now(pool: PoolInfo) -> bool:
+    """Whether a starving pool has been given room that no busy worker has yet to leave."""
+    there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
+    return pool.whole.turn is pool and not any(each.busy and each.stage.is_draining for each in there)
 
 
 def _reason_for(departure: Departure) -> str:

@@ -7,6 +7,7 @@ flavor where it has no place, or is kept for a worker that has none. After a lon
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -16,7 +17,7 @@ from sublet.controllers.scaler.preemption.cancellation import cancel_needless_ma
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S
-from sublet.controllers.scaler.scheduling.move_trial import Vacancy
+from sublet.controllers.scaler.scheduling.move_trial import MAX_NODES, Vacancy
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits
 
@@ -43,7 +44,7 @@ class TurnSearch:
     def for_starving(
         self, whole: WholePool, finished: Collection[WorkerInfo]
     ) -> tuple[PoolInfo, Vacancy] | None:
-        """Look where a task has just finished, in any flavor. If there is a place, drop the Pool's loans."""
+        """Look where tasks have just finished, and on a few more nodes. With a place, drop the loans."""
         if whole.replicas or whole.claims or not self._is_next_in_its_team(whole) or self._has_hope(whole):
             return None
         state, checkpoint = self._state, self._state.checkpoint()
@@ -55,7 +56,7 @@ class TurnSearch:
         for part in whole.parts:
             able = {
                 node: [w for w in node.workers.values() if w in finished or self._ends_soon(w, part)]
-                for node in (worker.node for worker in finished)
+                for node in (*(w.node for w in finished), *islice(part.nodes.open.values(), MAX_NODES))
                 if node is not None and node.name in part.nodes.open
             }
             if vacancy := self._search(part, able):
@@ -116,14 +117,21 @@ class TurnSearch:
                 else:
                     state.undo(checkpoint)
         is_free = fits(pool.size, node.spare(AFTER_CLAIMS, EVER))
-        return movers if is_free and not any(self._would_reclaim(w.pool, pool) for w in movers) else []
+        collects = len(movers) > 1 and any(worker.busy for worker in movers)
+        reclaims = (self._would_reclaim(worker.pool, pool, collects=collects) for worker in movers)
+        return movers if is_free and not any(reclaims) else []
 
-    def _would_reclaim(self, holder: PoolInfo, pool: PoolInfo) -> bool:
-        """Whether the turn would leave room in a reservation, for which somebody would then be evicted."""
+    def _would_reclaim(self, holder: PoolInfo, pool: PoolInfo, *, collects: bool) -> bool:
+        """Whether the turn would leave room in a reservation, for which somebody would then be evicted.
+
+        Nor may a pool that `collects` the room of several workers keep it empty while a reservation waits.
+        """
         pools, team, usage = self._state.pools, pool.tenant.quota, TrialUsage()
         usage.add(team, pool.size)
         for level in holder.tenant.quota.path:
             if level in team.path:
+                if collects and not level.would_borrow(holder.size):
+                    return True
                 outsiders = (p for p in pools if p.workers.replicas and level not in p.tenant.quota.path)
                 if usage.has_room(level, holder.size) and any(
                     p.tenant.quota.can_lose(p.size, level) for p in outsiders
