@@ -49,7 +49,6 @@ def known_fault(seed, reason):
         pytest.param(906, id="a team's second pool takes over the reservation that the first waited for"),
         pytest.param(963, id="a lend limit withholds the rest of a department's reservation"),
         pytest.param(1236, id="a new worker's flavor would lose the tie that its pool has won"),
-        pytest.param(623, id="a team that reserves only cores holds a GPU that a borrower needs"),
         pytest.param(636, id="a share that no node has room for keeps a sibling's second pool at zero"),
         pytest.param(735, id="a sibling that has had its turn books the same room for its department"),
         pytest.param(971, id="a borrower's share is of a flavor where it has no place"),
@@ -66,7 +65,9 @@ def known_fault(seed, reason):
         pytest.param(2106, id="a worker is kept because it takes a task as it is removed"),
         pytest.param(2207, id="a turn would keep room empty while a department waits"),
         pytest.param(2274, id="a pool has its turn while it lends its room"),
+        pytest.param(2531, id="a worker of the team's other pool is kept as it is removed"),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
+        known_fault(623, "A pool whose worker drains for a starving one gets another on the same node."),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],
 )

@@ -26,6 +26,7 @@ from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.lending import RoomLender
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
+from sublet.controllers.scaler.scheduling.turns import has_its_turn_soon
 
 
 @dataclass(slots=True)
@@ -246,7 +247,7 @@ class SchedulingCycle:
 
     def _to_book(self, pool: PoolInfo) -> int:
         """The loans that the pool should have. It books none for a worker whose room is lent meanwhile."""
-        if pool.lends_room and not _has_its_turn_now(pool):
+        if pool.lends_room and not has_its_turn_soon(pool, self._time):
             return 0
         return max(0, self._below_share(pool) - len(self._relocator.claimed_nodes(pool)))
 
@@ -271,12 +272,6 @@ class SchedulingCycle:
 
     def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
-
-
-def _has_its_turn_now(pool: PoolInfo) -> bool:
-    """Whether a starving pool has been given room that no busy worker has yet to leave."""
-    there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
-    return pool.whole.turn is pool and not any(each.busy and each.stage.is_draining for each in there)
 
 
 def _reason_for(departure: Departure) -> str:

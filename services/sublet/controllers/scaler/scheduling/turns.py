@@ -76,7 +76,8 @@ class TurnSearch:
         return any(
             loan.due != SOMEDAY
             or not any(
-                w.departure and w.due == SOMEDAY and self._is_long(w) for w in loan.node.workers.values()
+                w.departure and w.due == SOMEDAY and _is_long(w, self._time)
+                for w in loan.node.workers.values()
             )
             for part in whole.parts
             for loan in part.loans
@@ -85,10 +86,7 @@ class TurnSearch:
 
     def _ends_soon(self, worker: WorkerInfo, pool: PoolInfo) -> bool:
         """Whether the pool may collect the worker's room, which it may not while it lends what it has."""
-        return worker.busy and not (self._is_long(worker) or pool.lends_room)
-
-    def _is_long(self, worker: WorkerInfo) -> bool:
-        return worker.busy and worker.activity.since < self._time - HALF_LIFE_S
+        return worker.busy and not (_is_long(worker, self._time) or pool.lends_room)
 
     def _search(self, pool: PoolInfo, able: dict[NodeInfo, list[WorkerInfo]]) -> Vacancy | None:
         state, victims = self._state, self._victims
@@ -159,6 +157,16 @@ class TurnSearch:
             return pool.spec.priority >= holder.spec.priority
         capacity = self._state.capacity.size
         return pool.tenant.quota.turn(capacity) < holder.tenant.quota.turn(capacity)
+
+
+def has_its_turn_soon(pool: PoolInfo, time: float) -> bool:
+    """Whether a starving pool has been given room that no long task keeps it from."""
+    there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
+    return pool.whole.turn is pool and not any(w.stage.is_draining and _is_long(w, time) for w in there)
+
+
+def _is_long(worker: WorkerInfo, time: float) -> bool:
+    return worker.busy and worker.activity.since < time - HALF_LIFE_S
 
 
 def _remaining(worker: WorkerInfo) -> tuple[bool, float]:

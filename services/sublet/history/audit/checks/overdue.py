@@ -65,7 +65,8 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
     if spec.max_replicas is not None and workers >= spec.max_replicas:
         return False
     # No event reports that a removal was cancelled because the worker had just taken a task.
-    if any(each.tasks and not each.was_leaving for each in pool.being_removed):
+    removed = (worker for each in model.pools_of(spec.tenant) for worker in each.being_removed)
+    if any(not worker.was_leaving for worker in removed):
         return False
     reported = model.reservations.latest.get(spec.tenant)
     is_explained = reported.overdue_pool is not None if reported else not _has_all_reservation_events(model)
