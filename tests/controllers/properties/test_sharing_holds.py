@@ -66,8 +66,9 @@ def known_fault(seed, reason):
         pytest.param(2207, id="a turn would keep room empty while a department waits"),
         pytest.param(2274, id="a pool has its turn while it lends its room"),
         pytest.param(2531, id="a worker of the team's other pool is kept as it is removed"),
+        pytest.param(623, id="room is lent in the moment in which the awaited worker finishes"),
+        pytest.param(3783, id="two borrowers wait for the same node"),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
-        known_fault(623, "A pool whose worker drains for a starving one gets another on the same node."),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],
 )

@@ -109,6 +109,7 @@ class Relocator:
 
         With `only_turns`, hide just the nodes that its team is giving up to another borrower.
         """
+        own_turn = pool.nominated_nodes if pool.whole.turn is pool else []
         hidden = [
             (node, node.size if has_had_turn else waiting.size)
             for waiting, each in self._nominations.items()
@@ -116,7 +117,8 @@ class Relocator:
             for has_had_turn in [each.has_had_its_turn(pool, waiting)]
             if has_had_turn or (not only_turns and each.excludes(pool, waiting))
             for node in waiting.nominated_nodes
-            if not _has_claim_on(pool, node)
+            # Two borrowers that wait for one node must not keep each other off it.
+            if not (_has_claim_on(pool, node) or (node in own_turn and not each.is_claim))
         ]
         hidden += [
             (node, worker.size)

@@ -166,7 +166,9 @@ def has_its_turn_soon(pool: PoolInfo, time: float) -> bool:
 
 
 def _is_long(worker: WorkerInfo, time: float) -> bool:
-    return worker.busy and worker.activity.since < time - HALF_LIFE_S
+    """A worker that is leaving counts as busy for a moment after its last task, when it has no start time."""
+    since = worker.activity.since or (worker.departure.since if worker.departure else 0)
+    return worker.busy and since < time - HALF_LIFE_S
 
 
 def _remaining(worker: WorkerInfo) -> tuple[bool, float]:
