@@ -69,6 +69,7 @@ def known_fault(seed, reason):
         pytest.param(623, id="room is lent in the moment in which the awaited worker finishes"),
         pytest.param(3783, id="two borrowers wait for the same node"),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
+        known_fault(2954, "A department's limit on a flavor also caps what its teams reserve of it."),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
     ],
 )

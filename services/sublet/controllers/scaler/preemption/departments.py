@@ -120,7 +120,14 @@ class DepartmentNotices:
                 coming = total(noticed.get(pool.key, ()), len(pool.size))
                 collected = at_least_zero(minus(times(pool.size, len(pool.claims)), coming))
                 if any(collected):
-                    usage.add(department, collected)
+                    usage.add(_lowest_to_count_in(pool, department), collected)
                     lacking = minus(lacking, collected)
             awaited[pool.key] = plus(awaited.get(pool.key, state.nothing), lacking)
         return awaited
+
+
+def _lowest_to_count_in(claimant: PoolInfo, department: TenantQuota) -> TenantQuota:
+    """A claim that a department would only borrow must not turn its reserved workers into victims."""
+    team = claimant.tenant.quota
+    covering = next((level for level in team.path if not level.would_borrow(claimant.size)), team)
+    return department if covering is team else covering
