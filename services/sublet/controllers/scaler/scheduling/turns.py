@@ -108,7 +108,12 @@ class TurnSearch:
         state, victims, movers = self._state, self._victims, []
         able = (w for w in workers if w.stage.is_running and not w.allocation and victims.is_candidate(w))
         for worker in sorted(able, key=_remaining):
-            if self._is_in_the_way(worker, pool, node) and _borrows(worker.pool, pool):
+            holder = worker.pool
+            if (
+                self._is_in_the_way(worker, pool, node)
+                and _borrows(holder, pool)
+                and not self._is_due_its_room(holder, pool)
+            ):
                 checkpoint = state.checkpoint()
                 if victims.remove(worker, "RoomNeeded", _TIER) and self._comes_before(pool, worker.pool):
                     movers.append(worker)
@@ -140,6 +145,16 @@ class TurnSearch:
             if any(level in p.tenant.quota.path and usage.has_room(level, p.size) for p in wanting):
                 return True
         return False
+
+    def _is_due_its_room(self, holder: PoolInfo, pool: PoolInfo) -> bool:
+        """Whether a department would claim the worker back, as soon as others beyond their shares finish."""
+        levels = holder.tenant.quota.levels_against(pool.tenant.quota)[1:]
+        departments = [each for each in levels if each.reserved_workers(holder.size)]
+        if not departments or holder.workers.staying > holder.sizing.covered:
+            return False
+        beyond = (p for p in self._state.dirty.pools if p.workers.replicas > p.sizing.share)
+        inside = (p for p in beyond if departments[0] in p.tenant.quota.path)
+        return not any(_is_long(worker, self._time) for p in inside for worker in p.workers.all.values())
 
     def _is_in_the_way(self, worker: WorkerInfo, pool: PoolInfo, node: NodeInfo) -> bool:
         """Whether it holds something that the node, the grid or a borrow limit lacks for the pool."""
