@@ -34,11 +34,12 @@ class Run:
         self.recorder.events[name].append({"id": f"{name}-{time}", "time": at(time), "data": data})
 
     def evict(self, time):
-        self.say("eviction", time, worker="a-2", uid="a-2", tenant="a")
+        self.say("eviction", time, worker="a-2", uid="a-2", tenant="a", reason="Reclaim")
 
     def remove_busy(self, published_at):
         self.say("replica-change", 40, remove=["a-1"])
         self.bind("a-1", "a", 1, terminating_at=40)
+        self.say("eviction", 41, worker="a-1", uid="a-1", tenant="a", reason="RemovedAsIdle")
         self.application.cut_short.append("a-1")
         self.application.start_published_at["a-1"] = published_at
 

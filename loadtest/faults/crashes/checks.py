@@ -12,6 +12,7 @@ from loadtest.stack.rigs.installation import Layout
 from loadtest.stack.rigs.recorder import PodLifetime, Recorder
 from loadtest.stack.rigs.topics import Json, Topics, seconds
 from loadtest.stack.servers.sublet import SUBLET
+from sublet.api.events import REMOVED_AS_IDLE
 from sublet.controllers.framework.controller import STALE_AFTER_S
 
 
@@ -35,8 +36,12 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
 
 
 def evictions(recorder: Recorder) -> list[Json]:
-    """Return each eviction once. A new leader may publish one again, with the same ID."""
-    return list({event["id"]: event for event in recorder.events["eviction"]}.values())
+    """Return each eviction once. A new leader may publish one again, with the same ID.
+
+    One that only announces a lost race with a scale-down is left to `removed_while_busy`.
+    """
+    once = {event["id"]: event for event in recorder.events["eviction"]}.values()
+    return [event for event in once if event["data"]["reason"] != REMOVED_AS_IDLE]
 
 
 def most_bound(layout: Layout, recorder: Recorder) -> int:
