@@ -163,7 +163,8 @@ def to_stored(text: bytes) -> bytes:
 
 def from_stored(text: bytes) -> bytes:
     """Undo `to_stored`. A value without a length is left to be parsed."""
-    pieces, start = [], 0
+    pieces: list[bytes] = []
+    start = 0
     while found := _MEASURED.search(text, start):
         end = found.end() + int(found[1])
         value = orjson.dumps({_WRAPPER: text[found.end() : end].decode()})
