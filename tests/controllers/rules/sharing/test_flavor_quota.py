@@ -77,3 +77,13 @@ def test_the_minimum_and_the_maximum_are_those_of_the_whole_pool():
     grid = on_two_flavors(a)
     assert grid.run(until=60).flavors_of("a") == {"a100": 1, "t4": 2}
     assert grid.submit("a", 20).run(until=120).workers == {"a": 5}
+
+
+def test_a_claimant_keeps_the_seat_that_it_takes_in_another_flavor_in_place_of_a_claim():
+    nodes = [node("a", {"cpu": 8} | gpus(2), flavor="a100"), node("t", {"cpu": 8} | gpus(1), flavor="t4")]
+    claimant, lender = team("a", reserved={"cpu": 2}), team("idle", reserved=gpus(a100=1, t4=1))
+    borrowers = team("b", ["a100"], reserved=gpus(a100=0)), team("c", ["t4"]), team("d", ["t4"], weight=10)
+    grid = Scenario(claimant, lender, *borrowers, nodes=nodes, flavors=flavors("a100", "t4"))
+    grid.submit("b", 2).submit("c", seconds=100).run(until=30).submit("d").run(until=60)
+    assert grid.submit("a", 8).run(until=1000).flavors_of("a") == {"a100": 1, "t4": 1}
+    assert len(grid.evictions) == 1

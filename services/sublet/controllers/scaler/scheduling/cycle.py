@@ -5,7 +5,7 @@ have broken, and ends by cancelling the departures that it has made needless.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -129,6 +129,13 @@ class SchedulingCycle:
                     if self._must_wait(pool) or not scale_up.seat():
                         break
                     self._state.budget.spend(pool.tenant.name)
+                    self._give_up_a_claim(part for part in pool.whole.parts if part in capped)
+
+    def _give_up_a_claim(self, capped: Iterable[PoolInfo]) -> None:
+        """If it stayed, the claim would keep the share, and the seat that replaces it would have none."""
+        if part := next((each for each in capped if len(each.claims) > self._claimable[each]), None):
+            self._state.unbook(part.claims[-1])
+            cancel_own_notices(self._state, part, self._time)
 
     def place_gangs(self, serve: Callable[[VictimSelector, CapacityTier], None]) -> None:
         if self._state.gangs:
