@@ -22,7 +22,7 @@ from functools import cached_property, partial
 from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS
+from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, claiming_pools, named_account
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
 from sublet.controllers.scaler.preemption.departments import DepartmentNotices
@@ -56,6 +56,10 @@ class VictimSelector:
         self._departments = DepartmentNotices(state)
         self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
         self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
+        self._unhurried: dict[WorkerInfo, None] = {}
+        """The workers of departments that this plan has removed for room, with a long termination grace."""
+        self.kept: set[WorkerInfo] = set()
+        """The workers that go for nobody's fair share in this plan, since that would cause an eviction."""
 
     # Candidates, best first
 
@@ -171,6 +175,8 @@ class VictimSelector:
 
     def is_candidate(self, worker: WorkerInfo, tier: CapacityTier | None = None) -> bool:
         """Whether a worker may go for another's sake. Capacity on a held node is of no use to others."""
+        if tier is not CapacityTier.GUARANTEED and worker in self.kept:
+            return False
         return self.may_leave(worker, tier) and not (worker.node and worker.node.held)
 
     def may_leave(self, worker: WorkerInfo, tier: CapacityTier | None = None) -> bool:
@@ -235,7 +241,22 @@ class VictimSelector:
         checkpoint = self._state.checkpoint()
         claimed = tier is CapacityTier.GUARANTEED or worker.stage.is_noticed or self._makes_a_claim(worker)
         self._state.remove_idle(worker, reason, self._time, claimed=claimed)
+        if reason == "RoomNeeded" and worker.pool.tenant.parent:
+            self._hurry_earlier_removals()
+            if not claimed and self._outlasts_a_claim(worker):
+                self._unhurried[worker] = None
         return self._keep_if_harmless(worker, tier.horizon if tier else FOR_CLAIMS, checkpoint)
+
+    def _hurry_earlier_removals(self) -> None:
+        """Several workers together may leave room for a claim that none of them leaves alone."""
+        for worker in self._unhurried:
+            gone = worker.departure
+            if gone and worker.stage.is_removed and gone.kill_by == SOMEDAY and self._makes_a_claim(worker):
+                self._state.remove_idle(worker, gone.reason, self._time, claimed=True)
+
+    def _outlasts_a_claim(self, worker: WorkerInfo) -> bool:
+        state = self._state
+        return worker.grace_s is not None and worker.grace_s > state.kill_after_s + state.shortest_grace_s
 
     def _makes_a_claim(self, worker: WorkerInfo) -> bool:
         """Whether a waiting pool could claim the room that the worker leaves in a reservation above both.
@@ -243,10 +264,10 @@ class VictimSelector:
         If that room were free later than the claim is due, an outsider would be evicted in its place.
         """
         state, team = self._state, worker.pool.tenant.quota
-        if worker.grace_s is None or worker.grace_s <= state.kill_after_s + state.shortest_grace_s:
+        if not self._outlasts_a_claim(worker):
             return False
         usage = TrialUsage()
-        usage.add(team, worker.size, -1)
+        usage.add(team, worker.size, -1 if worker.stage.is_replica else 0)
         return any(
             level in team.path and usage.has_room(level, pool.size)
             for pool in state.dirty.pools

@@ -26,7 +26,7 @@ from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.lending import RoomLender
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
-from sublet.controllers.scaler.scheduling.turns import has_its_turn_soon
+from sublet.controllers.scaler.scheduling.turns import goes_too_early, has_its_turn_soon
 
 
 @dataclass(slots=True)
@@ -87,7 +87,9 @@ class SchedulingCycle:
                     continue
                 if claim is not None and claim.budget_wait_s and pool.budget_refused_until > self._time:
                     continue
-                if self.victims.remove(worker, _reason_for(worker.departure)) and claim is not None:
+                if goes_too_early(self._state, self.victims, worker, self._time):
+                    self.victims.kept.add(worker)
+                elif self.victims.remove(worker, _reason_for(worker.departure)) and claim is not None:
                     for claimant in (p for p in self._state.dirty.pools if p.key == claim.pool):
                         self._expedite_claims(claimant, thorough=False)
 

@@ -128,9 +128,12 @@ class TurnSearch:
         """Whether the turn would leave room in a reservation, for which somebody would then be evicted.
 
         Nor may a pool that `collects` the room of several workers keep it empty while a reservation waits.
+        Workers that go when they finish count as gone, or several turns would each spend the same surplus.
         """
         pools, team, usage = self._state.pools, pool.tenant.quota, TrialUsage()
         usage.add(team, pool.size)
+        for each in pools:
+            usage.add(each.tenant.quota, each.size, -len(each.workers.marked) - len(each.workers.draining))
         for level in holder.tenant.quota.path:
             if level in team.path:
                 if collects and not level.would_borrow(holder.size):
@@ -172,6 +175,33 @@ class TurnSearch:
             return pool.spec.priority >= holder.spec.priority
         capacity = self._state.capacity.size
         return pool.tenant.quota.turn(capacity) < holder.tenant.quota.turn(capacity)
+
+
+def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo, time: float) -> bool:
+    """Whether a marked worker must wait for the others that make room inside its department.
+
+    If it went first, the loans that wait for all of them would become claims, and evict an outsider.
+    """
+    path, pools = worker.pool.tenant.quota.path, state.dirty.pools
+    if len(path) == 1 or not worker.stage.is_marked or worker.pool.workers.replicas > worker.pool.sizing.needed:
+        return False
+    inside = [pool for pool in pools if pool.tenant.quota.path[-1] is path[-1]]
+    waiting = [pool for pool in inside if pool.loans]
+    others = (w for pool in inside if pool is not worker.pool for w in pool.workers.marked)
+    if not (waiting and any(w.busy and not _is_long(w, time) for w in others)):
+        return False
+    checkpoint, before = state.checkpoint(), victims.accounts.recount()
+    noticed = sum(len(pool.workers.noticed) for pool in state.pools)
+    state.remove(worker, "RoomNeeded", time)
+    after = victims.accounts.recount()
+    for pool in waiting:
+        scale_up = ScaleUp(state, victims, None, pool, CapacityTier.GUARANTEED, time)
+        for _ in range(after.get(pool, 0) - before.get(pool, 0)):
+            scale_up.add()
+    evicts = sum(len(pool.workers.noticed) for pool in state.pools) > noticed
+    victims.undo(checkpoint)
+    victims.accounts.recount()
+    return evicts
 
 
 def has_its_turn_soon(pool: PoolInfo, time: float) -> bool:
