@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory
-from tests.scenario import Scenario, department, pool, tenant
+from tests.scenario import Scenario, department, gpus, pool, tenant
 
 
 def borrower(name, **spec):
@@ -71,6 +71,21 @@ def test_a_small_pool_has_a_turn_beside_its_tenants_big_one(names, reserved):
     grid = Scenario(tenant("team", pool(big, size=4), pool(small), reserved=reserved), capacity=4)
     grid.submit(big, 20, seconds=60).run(until=100).submit(small, seconds=60).run(until=PERIOD_S + 100)
     assert len(grid.starts(small)) == 1
+    assert not grid.served
+
+
+def test_a_turn_that_needs_two_of_a_departments_workers_evicts_no_outsider_when_the_first_finishes():
+    pools = pool("big", size={"cpu": 2} | gpus(2)), pool("small", size={"cpu": 2} | gpus(1))
+    grid = Scenario(
+        department("research", reserved={"cpu": 6} | gpus(2)),
+        tenant("vision", *pools, parent="research", reserved=0),
+        tenant("speech", pool(size=2), parent="research", reserved=0),
+        tenant("web", pool(size=2), reserved=0),
+        capacity={"cpu": 8} | gpus(2),
+    )
+    grid.submit("big", 60, seconds=310).submit("speech", 60, seconds=1500).submit("web").run(until=100)
+    grid.submit("small", 60, seconds=300).run(until=2400)
+    assert grid.starts("small")
     assert not grid.served
 
 

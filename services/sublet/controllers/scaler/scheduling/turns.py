@@ -183,7 +183,11 @@ def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo
     If it went first, the loans that wait for all of them would become claims, and evict an outsider.
     """
     path, pools = worker.pool.tenant.quota.path, state.dirty.pools
-    if len(path) == 1 or not worker.stage.is_marked or worker.pool.workers.replicas > worker.pool.sizing.needed:
+    if (
+        len(path) == 1
+        or not worker.stage.is_marked
+        or worker.pool.workers.replicas > worker.pool.sizing.needed
+    ):
         return False
     inside = [pool for pool in pools if pool.tenant.quota.path[-1] is path[-1]]
     waiting = [pool for pool in inside if pool.loans]
