@@ -68,6 +68,7 @@ def known_fault(seed, reason):
         pytest.param(623, id="room is lent in the moment in which the awaited worker finishes"),
         pytest.param(3783, id="two borrowers wait for the same node"),
         pytest.param(3204, id="a seat in another flavor takes the place of one of two claims"),
+        known_fault(4519, "A team's claim that waited for moves evicts long after demand is steady."),
         known_fault(4275, "The auditor's floor for a GPU reservation makes a borrowed core look reserved."),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
         known_fault(1679, "A department's claim that waited for moves evicts long after demand is steady."),

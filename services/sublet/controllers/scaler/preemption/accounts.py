@@ -80,11 +80,13 @@ class ClaimAccounts:
         return ((booking, self.of_claim(pool, index)) for index, booking in enumerate(pool.claims))
 
     def would_lose_a_claim_to(self, pool: PoolInfo) -> bool:
-        """Whether one more worker of the pool would use room in a department that a booked claim rests on."""
+        """Whether one more worker of the pool would use reserved room that a booked claim rests on."""
         team = pool.tenant.quota
-        claimants = claiming_pools(self._state) if team.parent else []
+        claimants = claiming_pools(self._state) if team.parent else [p for p in pool.tenant.pools if p.claims]
         last = {each: self.of_claim(each, len(each.claims) - 1) for each in claimants}
-        if not (resting := [each for each in claimants if last[each] in team.path[1:]]):
+        # A worker in another flavor of the same Pool does the work that the team's claim was for.
+        resting = [p for p in claimants if last[p] in (team.path[1:] if p.whole is pool.whole else team.path)]
+        if not resting:
             return False
         usage = TrialUsage()
         usage.add(team, pool.size)
