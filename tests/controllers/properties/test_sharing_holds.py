@@ -73,6 +73,7 @@ def known_fault(seed, reason):
         pytest.param(3204, id="a seat in another flavor takes the place of one of two claims"),
         known_fault(4519, "A team's claim that waited for moves evicts long after demand is steady."),
         known_fault(4275, "The auditor's floor for a GPU reservation makes a borrowed core look reserved."),
+        known_fault(4946, "A share waits for a sibling, though its department could claim another flavor."),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
         known_fault(4371, "A department's claim keeps taking the room that a borrower's turn has freed."),
         known_fault(2954, "A department's limit on a flavor also caps what its teams reserve of it."),
