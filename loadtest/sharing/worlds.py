@@ -49,7 +49,7 @@ class SharedWorld:
     """Whether the gangs that still wait are cancelled as the steady phase begins."""
     end_s: float
     tick_s: int
-    """Tasks are submitted, and mostly end, at multiples of this. A run costs about as much as it has instants."""
+    """Tasks are submitted, and mostly end, at multiples of this. A run's cost follows its instants."""
     pod_start_s: float
 
 
