@@ -28,6 +28,21 @@ def whole_reservations(policy: Policy) -> dict[str, Quantities]:
     return completed_reservations(policy, {tenant.name: tenant.spec.reserved for tenant in policy.tenants})
 
 
+def borrow_limit_of(policy: Policy, name: str, completed: Mapping[str, Quantities]) -> Quantities:
+    """The most that a tenant may hold beyond the amounts in its `completed` reservation.
+
+    A department that has only a total of some resource may also hold what its teams reserve of each flavor.
+    """
+    limits = dict(policy.tenant_named[name].spec.borrow_limit)
+    for resource in limits.keys() - completed[name].keys():
+        below = list(policy.children_of.get(name, ()))
+        for tenant in below:
+            limits[resource] += completed[tenant.name].get(resource, 0)
+            if resource not in completed[tenant.name]:
+                below += policy.children_of.get(tenant.name, ())
+    return limits
+
+
 def _inherited(own: Quantities, children: list[Quantities]) -> Quantities:
     total: Quantities = {}
     for child in children:

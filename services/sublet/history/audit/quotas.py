@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sublet.api.policy import Policy
-from sublet.api.policy.departments import completed_reservations
+from sublet.api.policy.departments import borrow_limit_of, completed_reservations
 from sublet.api.policy.flavors import counted_in
 from sublet.api.policy.schedule import pool_at, reserved_at
 
@@ -68,6 +68,7 @@ class AuditedQuotas:
         self.capacity = {tenant: exact(grid.spec.capacity) for tenant, grid in policy.grid_of.items()}
         self.reserved: dict[str, dict[str, int]] = {}
         """What each tenant asks for now. A department's reservation includes its children's."""
+        self._borrow_limits: dict[str, Amounts] = {}
         self.pool_specs = {pool.key: pool.spec for pool in policy.pools}
         """Each pool with the minimum and the maximum that it has now."""
         self.until = -math.inf
@@ -82,7 +83,11 @@ class AuditedQuotas:
         before = self.reserved, self.pool_specs
         self.pool_specs = {key: spec for key, (spec, _) in pools.items()}
         written = {name: each for name, (each, _) in scheduled.items()}
-        self.reserved = {name: exact(r) for name, r in completed_reservations(self.policy, written).items()}
+        completed = completed_reservations(self.policy, written)
+        self.reserved = {name: exact(each) for name, each in completed.items()}
+        self._borrow_limits = {
+            name: exact(borrow_limit_of(self.policy, name, completed)) for name in completed
+        }
         for grid in self.policy.grids:
             tenants = [each.name for each in self.policy.tenants_of(grid)]
             named = {name for each in tenants for name in self.reserved[each]}
@@ -129,8 +134,7 @@ class AuditedQuotas:
         return next((each for each in graces if each is not None), self.policy.grid_of[tenant].spec.grace)
 
     def ceiling(self, tenant: str, reserved: Amounts) -> Amounts:
-        limit = exact(self.policy.tenant_named[tenant].spec.borrow_limit)
-        return {name: reserved.get(name, 0) + extra for name, extra in limit.items()}
+        return {name: reserved.get(name, 0) + extra for name, extra in self._borrow_limits[tenant].items()}
 
     def unlent(self, tenant: str, reserved: Amounts) -> Counter[str]:
         """The part of its reservation that no other tenant may use."""

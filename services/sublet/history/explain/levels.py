@@ -6,7 +6,9 @@ from typing import NamedTuple
 from sublet.accounting.amounts import flavors_for, left_by_others
 from sublet.accounting.reserved_usage import ReservedUsage
 from sublet.api.policy import Pool, key_of
+from sublet.api.policy.departments import borrow_limit_of
 from sublet.api.policy.flavors import counted_in
+from sublet.api.units import Quantities
 from sublet.controllers.framework.resources import Resources, thousandths
 from sublet.history.state.view import InstallationView
 from sublet.history.state.workers import WorkerShape
@@ -41,17 +43,21 @@ def next_workers(view: InstallationView, pool: Pool, shape: WorkerShape, now: fl
         flavors = [each for each in flavors_for(pool, grid, nodes) if each] or flavors
     for flavor in flavors:
         who = f"Another worker of flavor {flavor}" if flavor else "Another worker"
-        yield _standing(view, levels, who, size_of(pool.key, shape._replace(flavor=flavor)))
+        yield _standing(view, levels, in_force, who, size_of(pool.key, shape._replace(flavor=flavor)))
 
 
 def _standing(
-    view: InstallationView, levels: dict[str, ReservedUsage], who: str, size: Resources
+    view: InstallationView,
+    levels: dict[str, ReservedUsage],
+    in_force: dict[str, Quantities],
+    who: str,
+    size: Resources,
 ) -> NextWorker:
     for name, usage in levels.items():
         level = f"department {name}" if view.tree.position(name).is_department else name
         if usage.room_for(size):
             return NextWorker(f"{who} would lie inside the reservation of {level}.")
-        limit = thousandths(view.policy.tenant_named[name].spec.borrow_limit)
+        limit = thousandths(borrow_limit_of(view.policy, name, in_force))
         if passed := [resource for resource, more in usage.within_limit(size, limit).items() if not more]:
             return NextWorker(f"{who} would pass the borrowLimit of {level} in {passed[0]}.")
     return NextWorker(f"{who} would be borrowed, and must come from the share of {level}.", is_borrowed=True)

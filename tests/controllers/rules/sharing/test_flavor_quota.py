@@ -87,3 +87,13 @@ def test_a_claimant_keeps_the_seat_that_it_takes_in_another_flavor_in_place_of_a
     grid.submit("b", 2).submit("c", seconds=100).run(until=30).submit("d").run(until=60)
     assert grid.submit("a", 8).run(until=1000).flavors_of("a") == {"a100": 1, "t4": 1}
     assert len(grid.evictions) == 1
+
+
+def test_a_departments_limit_on_a_flavor_comes_on_top_of_what_its_teams_reserve_of_it():
+    """Its other team reserves GPUs of any flavor, so the department itself has only a total."""
+    grid = on_two_flavors(
+        department("lab", borrowLimit=gpus(t4=1)),
+        team("named", ["t4"], parent="lab", reserved=gpus(t4=2)),
+        team("plain", parent="lab", reserved=gpus(1)),
+    )
+    assert grid.submit("named", 4).run(until=100).workers == {"named": 3, "plain": 0}

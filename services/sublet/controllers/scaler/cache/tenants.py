@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sublet.api.policy import Grid, Policy
-from sublet.api.policy.departments import completed_reservations
+from sublet.api.policy.departments import borrow_limit_of, completed_reservations
 from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.scaler.cache.model import Scope, TenantInfo
 from sublet.controllers.scaler.quota.tenant import TenantQuota
@@ -17,6 +17,8 @@ def build_tenants(grid: Grid, policy: Policy, axes: Sequence[str]) -> list[Tenan
     for each in [each for each in policy.top_down if each.name in reserved]:
         name, spec, parent = each.name, each.spec, built.get(each.spec.parent or "")
         inherited_s = parent.grace_s if parent else grid.spec.grace
+        if spec.borrow_limit:
+            spec = spec.model_copy(update={"borrow_limit": borrow_limit_of(policy, name, reserved)})
         quota = TenantQuota(name, spec, thousandths(reserved[name]), axes, parent.quota if parent else None)
         borrow_limit = Scope((0,) * len(axes)) if spec.borrow_limit else None
         built[name] = TenantInfo(name, inherited_s if spec.grace is None else spec.grace, quota, borrow_limit)

@@ -224,7 +224,11 @@ def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Meas
         floor = accepted * min(proven[name], booked[name]) // max(booked[name], 1)
         reserved[name] = max(floor, in_force.get(name, 0))
     workers = model.held(level, held) + _claimed_below(model, level)
-    return may_be_borrowed(model.size_of(worker), workers, quotas.readings(level, reserved))
+    # Less of one resource also covers less of what its workers take of another, which leaves more for others.
+    size = model.size_of(worker)
+    accepted = model.reservations.accepted(level)
+    bounds = [reserved, *({**accepted, name: reserved[name]} for name in reserved if reserved != accepted)]
+    return any(may_be_borrowed(size, workers, quotas.readings(level, each)) for each in bounds)
 
 
 def _claimed_below(model: AuditModel, department: str) -> Workers:
