@@ -119,8 +119,8 @@ class Scaler:
                 self._allocations.apply(each)
                 changed |= bool(self.cache.gangs)
             elif isinstance(each, BalancerReport):
+                changed |= bool(changes.moves) or (each.full and not self._knows_moves)
                 self._knows_moves |= each.full
-                changed |= each.full or bool(each.moves)
         for planner in self.planners:
             planner.gangs.sync(changes.gangs)
             for key in uncertain:
