@@ -24,7 +24,7 @@ QUICK_SEEDS = range(4)
 """These have mistakes, workers that ignore notices, Sublet's own queue, and tenants that lag."""
 MORE_SEEDS = range(4, 12)
 HARD_SEEDS = (
-    *(14, 17, 25, 65, 119, 179, 253, 298, 560, 605, 704, 1217, 1445, 1651),
+    *(14, 17, 25, 65, 119, 134, 142, 179, 253, 298, 560, 605, 704, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
 )
 """Later seeds that reach rare orders of events."""

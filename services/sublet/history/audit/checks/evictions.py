@@ -93,9 +93,11 @@ def on_removal_by_readings(model: AuditModel, worker: AuditedWorker, reason: str
         return
     known_by = model.time - min(model.tolerance.outage_s, STALE_S) - model.lag_s(pool.tenant)
     if pool.named_busy.get(worker.name, math.inf) < known_by:
-        yield Suspicion(Rule.BUSY, f"Scale-in names {worker.name}, while its queue says that it is busy.")
+        message = f"Scale-in names {worker.name}, while its queue says that it is busy."
+        yield Suspicion(Rule.BUSY, message, lambda: worker.name not in pool.named_busy)
     elif reason == "Idle" and pool.failing_since < known_by:
-        yield Suspicion(Rule.BUSY, f"{worker.name} is removed as idle, while its queue cannot be read.")
+        message = f"{worker.name} is removed as idle, while its queue cannot be read."
+        yield Suspicion(Rule.BUSY, message, lambda: pool.failing_since == math.inf)
 
 
 def on_ending(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
