@@ -54,6 +54,12 @@ def test_a_pool_whose_pods_have_grown_reclaims_the_rest_of_its_reservation():
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="A pool whose pod was refused backs off before it reclaims anything.")
+def test_a_pool_whose_pods_are_no_longer_refused_reclaims_in_the_promised_time():
+    assert not cached_trial(176).failures, str(cached_trial(176))
+
+
+@pytest.mark.slow
 def test_every_kind_of_fault_occurs_and_does_no_harm():
     """This runs as many seeds as it needs, because any change to a controller changes what a seed hits."""
     fault_counts = Counter()
