@@ -54,8 +54,8 @@ def test_a_pool_whose_pods_have_grown_reclaims_the_rest_of_its_reservation():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="A pool whose pod was refused backs off before it reclaims anything.")
-def test_a_pool_whose_pods_are_no_longer_refused_reclaims_in_the_promised_time():
+@pytest.mark.xfail(strict=True, reason="The auditor counts a refusal that ends before the tenant is overdue.")
+def test_the_time_in_which_pods_are_refused_is_no_breach_of_the_promise():
     assert not cached_trial(176).failures, str(cached_trial(176))
 
 
