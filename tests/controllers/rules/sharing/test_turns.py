@@ -74,7 +74,8 @@ def test_a_small_pool_has_a_turn_beside_its_tenants_big_one(names, reserved):
     assert not grid.served
 
 
-def test_a_turn_that_needs_two_of_a_departments_workers_evicts_no_outsider_when_the_first_finishes():
+def turns_beside_an_outsider(big_s, speech_s):
+    """Two pools take turns with their department's GPUs, and the small one needs more cores for them."""
     pools = pool("big", size={"cpu": 2} | gpus(2)), pool("small", size={"cpu": 2} | gpus(1))
     grid = Scenario(
         department("research", reserved={"cpu": 6} | gpus(2)),
@@ -83,9 +84,35 @@ def test_a_turn_that_needs_two_of_a_departments_workers_evicts_no_outsider_when_
         tenant("web", pool(size=2), reserved=0),
         capacity={"cpu": 8} | gpus(2),
     )
-    grid.submit("big", 60, seconds=310).submit("speech", 60, seconds=1500).submit("web").run(until=100)
-    grid.submit("small", 60, seconds=300).run(until=2400)
+    grid.submit("big", 60, seconds=big_s).submit("speech", 60, seconds=speech_s).submit("web").run(until=100)
+    return grid.submit("small", 60, seconds=300)
+
+
+@pytest.mark.parametrize(
+    ("big_s", "speech_s"),
+    [
+        pytest.param(310, 1500, id="a sibling has yet to finish"),
+        pytest.param(200, 1000, id="the sibling's room is free first"),
+        pytest.param(130, 700, id="the outsider has yet to finish"),
+    ],
+)
+def test_a_turn_that_needs_two_workers_evicts_no_outsider_when_the_first_finishes(big_s, speech_s):
+    grid = turns_beside_an_outsider(big_s, speech_s).run(until=2400)
     assert grid.starts("small")
+    assert not grid.served
+
+
+@pytest.mark.xfail(strict=True, reason="A turn waits for an outsider's task only until that is an hour old.")
+def test_a_turn_evicts_no_outsider_with_a_long_task():
+    assert not turns_beside_an_outsider(130, 700).run(until=2 * HALF_LIFE_S).served
+
+
+def test_a_turn_in_a_teams_own_reservation_evicts_no_outsider():
+    team = tenant("team", pool("big", size=4), pool("small"), reserved=4)
+    grid = Scenario(team, tenant("web", reserved=0), capacity=4)
+    grid.submit("small", seconds=[400, 400, 400, 1500] + [400] * 30).run(until=10).submit("big", seconds=100)
+    grid.submit("web", 30, seconds=1000).run(until=HALF_LIFE_S)
+    assert grid.starts("big")
     assert not grid.served
 
 

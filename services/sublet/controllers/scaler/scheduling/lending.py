@@ -4,8 +4,9 @@ A pool below its share books room as others' workers finish, and what is free of
 
 - If only its own tenant's workers keep the large worker outside the reservation, those are drained and the
   room is lent at once. When they have gone the worker is a claim, which takes the room back by notice.
-- A borrower can take nothing back. So it collects for a period, and then lends until the workers that it
-  waited for have finished. Each period is twice the last, so one of them outlasts any task.
+- A borrower can take nothing back, and a pool that only has its turn should not. So it collects for a period,
+  and then lends until the workers that it waited for have finished. Each period is twice the last, so one of
+  them outlasts any task.
 """
 
 from collections.abc import Iterable, MutableMapping
@@ -19,6 +20,7 @@ from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSel
 from sublet.controllers.scaler.scheduling.move_trial import surplus_workers
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
+from sublet.controllers.scaler.scheduling.turns import are_equals
 from sublet.controllers.scaler.sizes import Size, fits
 
 FIRST_PERIOD_S = 600
@@ -127,9 +129,11 @@ class RoomLender:
         """The tenant's workers beyond their shares, if without them the pool could book one more claim.
 
         If that claim had no place, backfill would start these workers again as soon as they had gone.
+        An equal pool with waiting tasks only takes turns with this one, and a turn must evict nobody.
         """
         state, tenant = self._state, pool.tenant
         above = [p for p in tenant.pools if p.workers.replicas > p.sizing.share and p.whole is not pool.whole]
+        above = [p for p in above if not (p.whole.needed > p.whole.replicas and are_equals(p, pool))]
         if not (above and any(level.covers(pool.size) for level in tenant.quota.path)):
             return []
         surplus = [worker for each in above for worker in surplus_workers(each, victims)]

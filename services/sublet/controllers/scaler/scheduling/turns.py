@@ -7,7 +7,7 @@ flavor where it has no place, or is kept for a worker that has none. After a lon
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -177,22 +177,36 @@ class TurnSearch:
         return pool.tenant.quota.turn(capacity) < holder.tenant.quota.turn(capacity)
 
 
+def are_equals(holder: PoolInfo, pool: PoolInfo) -> bool:
+    """Whether only past use decides which of one team's two pools has the room for the pool's next worker."""
+    quota = pool.tenant.quota
+    return (
+        holder.spec.priority == pool.spec.priority
+        and quota.precedence(holder.size) == quota.precedence(pool.size)
+        and pool.whole.replicas + pool.whole.claims >= pool.whole.minimum
+    )
+
+
 def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo, time: float) -> bool:
-    """Whether a marked worker must wait for the others that make room inside its department.
+    """Whether a marked worker must wait for the others that make room for a turn in its reservation.
 
     If it went first, the loans that wait for all of them would become claims, and evict an outsider.
     """
-    path, pools = worker.pool.tenant.quota.path, state.dirty.pools
-    if (
-        len(path) == 1
-        or not worker.stage.is_marked
-        or worker.pool.workers.replicas > worker.pool.sizing.needed
-    ):
+    holder, team = worker.pool, worker.pool.tenant
+    if not worker.stage.is_marked or holder.workers.replicas > holder.sizing.needed:
         return False
-    inside = [pool for pool in pools if pool.tenant.quota.path[-1] is path[-1]]
-    waiting = [pool for pool in inside if pool.loans]
-    others = (w for pool in inside if pool is not worker.pool for w in pool.workers.marked)
-    if not (waiting and any(w.busy and not _is_long(w, time) for w in others)):
+    root = team.quota.path[-1]
+    inside = [p for p in state.dirty.pools if p.tenant.quota.path[-1] is root] if team.parent else team.pools
+    waiting = [pool for pool in inside if pool.loans and pool.whole is not holder.whole]
+    siblings = (w for pool in inside if team.parent and pool is not holder for w in pool.workers.marked)
+    nodes = {loan.node for p in waiting if p.tenant is not team or are_equals(holder, p) for loan in p.loans}
+    outsiders = (
+        each
+        for node in nodes
+        for each in node.workers.values()
+        if (each.stage.is_marked or each.stage.is_draining) and each.pool.tenant.quota.path[-1] is not root
+    )
+    if not (waiting and any(w.busy and not _is_long(w, time) for w in chain(siblings, outsiders))):
         return False
     checkpoint, before = state.checkpoint(), victims.accounts.recount()
     noticed = sum(len(pool.workers.noticed) for pool in state.pools)
