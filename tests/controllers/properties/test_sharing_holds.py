@@ -77,7 +77,7 @@ def known_fault(seed, reason):
         known_fault(4371, "A department's claim keeps taking the room that a borrower's turn has freed."),
         known_fault(4632, "A pool has no turn while other borrowers take turns on its node."),
         pytest.param(4674, id="a turn needs a sibling's worker and an outsider's, which finishes last"),
-        known_fault(4791, "A worker is evicted long after demand is steady."),
+        pytest.param(4791, id="a department's share counts on cores that a team's turn has yet to free"),
         known_fault(3542, "A worker is evicted long after demand is steady."),
         known_fault(3679, "A pool has no turn while other borrowers take turns on its node."),
         known_fault(3828, "A department waits too long, though only borrowers are in its way."),

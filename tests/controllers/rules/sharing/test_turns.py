@@ -116,6 +116,22 @@ def test_a_turn_in_a_teams_own_reservation_evicts_no_outsider():
     assert not grid.served
 
 
+def test_a_departments_gpu_worker_waits_for_the_turn_that_leaves_it_cores():
+    grid = Scenario(
+        department("research", reserved={"cpu": 4} | gpus(1)),
+        tenant("speech", pool("big", size=3), pool("small", size=2), parent="research", reserved=3),
+        tenant("vision", pool(size={"cpu": 2} | gpus(1)), parent="research", reserved=0),
+        tenant("web", pool(size=2), reserved=0, weight=100),
+        capacity={"cpu": 6} | gpus(1),
+    )
+    grid.submit("web").run(until=5).submit("big", 9, seconds=1000).run(until=10).submit("vision").run(
+        until=100
+    )
+    grid.submit("small", 9, seconds=1000).run(until=1100)
+    assert grid.workers == {"big": 0, "small": 1, "vision": 1, "web": 1}
+    assert not grid.served
+
+
 def test_no_timer_runs_while_nobody_waits():
     grid = Scenario(borrower("a"), capacity=4).submit("a").run(until=1000)
     assert grid.engine.controllers["scaler"].next_deadline() is None

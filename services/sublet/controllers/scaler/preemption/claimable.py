@@ -1,7 +1,7 @@
 """Works out which of the workers that pools lack are claims, and on whose reservation."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
@@ -21,11 +21,11 @@ _GOALS: tuple[Callable[[PoolInfo], int], ...] = (
 )
 
 
-def claimable(pools: Iterable[PoolInfo]) -> Claimants:
+def claimable(pools: Collection[PoolInfo]) -> Claimants:
     """`pools` must include every pool that is below its share, since they draw on the same departments."""
     lacking = [pool for pool in pools if pool.sizing.share > pool.workers.replicas]
     claimants: Claimants = {pool: [] for pool in lacking}
-    trial = TrialUsage()
+    trial = _usage_before_claims(pools if lacking else ())
     unclaimed = {pool: pool.sizing.share - pool.workers.replicas for pool in lacking}
     for level, alike in in_order_of_claims(lacking, lambda pool, _: unclaimed[pool] > 0):
         for goal in _GOALS:
@@ -37,6 +37,19 @@ def claimable(pools: Iterable[PoolInfo]) -> Claimants:
                     claimants[pool] += [level] * count
                     unclaimed[pool] -= count
     return claimants
+
+
+def _usage_before_claims(pools: Iterable[PoolInfo]) -> TrialUsage:
+    """A department's shares count on the room of its teams' surplus workers, which is not free yet.
+
+    If a claim took precedence over these reserved workers, it would evict an outsider in their place.
+    """
+    usage = TrialUsage()
+    for pool in (pool for pool in pools if pool.tenant.parent):
+        team, surplus = pool.tenant.quota, pool.workers.busy - pool.sizing.share
+        if surplus > 0 and not team.borrows(pool.size):
+            usage.put_ahead(team, pool.size, surplus)
+    return usage
 
 
 def in_order_of_claims(

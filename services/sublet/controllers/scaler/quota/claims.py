@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.quota.usage import GroupedUsage
-from sublet.controllers.scaler.sizes import Size, minus, total
+from sublet.controllers.scaler.sizes import Size, minus, times, total
 
 
 class TrialUsage:
@@ -15,11 +15,16 @@ class TrialUsage:
         self._usage: dict[TenantQuota, GroupedUsage] = {}
         self._uncounted: defaultdict[TenantQuota, list[tuple[Size, int]]] = defaultdict(list)
         """A change counts at a level only once that is asked about, as most departments never are."""
+        self._ahead: list[tuple[TenantQuota, Size, int]] = []
 
     def add(self, team: TenantQuota, size: Size, count: int = 1) -> None:
         """Count so many more workers of the team, or fewer if `count` is negative."""
         for level in team.path if count else ():
             self._uncounted[level].append((size, count))
+
+    def put_ahead(self, team: TenantQuota, size: Size, count: int) -> None:
+        """While the team does not borrow these workers, none takes precedence over them in a department."""
+        self._ahead.append((team, size, count))
 
     def take(self, team: TenantQuota, level: TenantQuota, size: Size, workers: int) -> int:
         """Add as many of the team's workers as the reservation of this level covers. Return their number."""
@@ -48,7 +53,21 @@ class TrialUsage:
         if level.withholding_children:
             usage = usage.copy()
             usage.add(level.group_of(size), self._withheld_below(level, team), 1)
+        if self._ahead and level.children:
+            usage = usage.copy()
+            usage.add(level.group_of(size), self._ahead_of(level, size), 1)
         return level.room_for(size, usage)
+
+    def _ahead_of(self, level: TenantQuota, size: Size) -> Size:
+        """The workers that were put ahead, and that would otherwise not count against one of this size."""
+        group = level.group_of(size)
+        amounts = [
+            times(each, count)
+            for team, each, count in self._ahead
+            if level in team.path and not self.borrows(team, each)
+            if level.group_of(each) != group and not level.group_of(each) & ~group
+        ]
+        return total(amounts, len(size))
 
     def _withheld_below(self, level: TenantQuota, team: TenantQuota) -> Size:
         amounts = []
