@@ -72,7 +72,7 @@ def known_fault(seed, reason):
         pytest.param(3508, id="two removals together leave room for a department's claim"),
         pytest.param(3204, id="a seat in another flavor takes the place of one of two claims"),
         pytest.param(4519, id="room would be lent during a turn between a team's equal pools"),
-        known_fault(4946, "A share waits for a sibling, though its department could claim another flavor."),
+        pytest.param(4946, id="a sibling holds a share's flavor, and the department could claim another"),
         known_fault(881, "Turns among a department's unequal workers keep evicting outsiders."),
         known_fault(4371, "A department's claim keeps taking the room that a borrower's turn has freed."),
         known_fault(4632, "A pool has no turn while other borrowers take turns on its node."),

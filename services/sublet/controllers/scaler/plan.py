@@ -17,7 +17,12 @@ from sublet.controllers.scaler.preemption.victims import VictimSelector
 from sublet.controllers.scaler.scheduling.cycle import SchedulingCycle
 from sublet.controllers.scaler.scheduling.lending import RoomCollection, RoomLender
 from sublet.controllers.scaler.scheduling.moves import WorkerMoves
-from sublet.controllers.scaler.scheduling.other_flavors import Caps, evicting_needlessly, without_a_place
+from sublet.controllers.scaler.scheduling.other_flavors import (
+    Caps,
+    evicting_needlessly,
+    waiting_for_turns,
+    without_a_place,
+)
 from sublet.controllers.scaler.scheduling.relocation import Relocator, StoredNomination
 from sublet.controllers.scaler.scheduling.rollout import retire_outdated, serve_rollout_notices
 from sublet.controllers.scaler.scheduling.scale_down import drain_surplus, scale_down
@@ -101,6 +106,10 @@ class GridPlanner:
         cycle.place_gangs(self.gangs.place)
         # Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
         cycle.rebalance_shares()
+        # No pool waits for a sibling's task while it could claim another flavor.
+        if self.grid.flavors.names and (caps := waiting_for_turns(self.grid.state)):
+            self._try_other_flavors(cycle, caps, time, may_evict=True)
+            cycle.rebalance_shares()
 
     def _try_other_flavors(self, cycle: SchedulingCycle, caps: Caps, time: float, *, may_evict: bool) -> None:
         """The caps last only for a moment. The seats and claims that they bring about keep their flavors."""

@@ -97,3 +97,15 @@ def test_a_departments_limit_on_a_flavor_comes_on_top_of_what_its_teams_reserve_
         team("plain", parent="lab", reserved=gpus(1)),
     )
     assert grid.submit("named", 4).run(until=100).workers == {"named": 3, "plain": 0}
+
+
+def test_a_pool_claims_its_departments_other_flavor_rather_than_wait_for_a_sibling():
+    grid = on_two_flavors(
+        department("lab", reserved=gpus(a100=2, t4=1)),
+        team("sibling", only=["a100"], parent="lab"),
+        team("a", parent="lab"),
+        team("outsider", only=["t4"]),
+    )
+    grid.submit("sibling", 2).submit("outsider", 4).run(until=100).submit("a").run(until=100 + 195)
+    assert grid.workers == {"sibling": 2, "a": 1, "outsider": 3}
+    assert len(grid.run(until=2000).served) == 1

@@ -2,14 +2,15 @@
 
 Shares know how much of each flavor there is, but not who is on which node. So a claim can fall on a flavor
 where borrowers would lose their work, or where no eviction helps, while the same reservation covers a flavor
-that has room. The plan then divides the capacity once more, with a cap on the parts that are found here.
+that has room. A reserved share can also fall on a flavor that a sibling holds, where it is no claim at all.
+The plan then divides the capacity once more, with a cap on the parts that are found here.
 """
 
 from collections.abc import Iterable, Sequence
 
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
-from sublet.controllers.scaler.calendar import FOR_CLAIMS, NOW
+from sublet.controllers.scaler.calendar import FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.node_search import NodeSearch
 
@@ -38,6 +39,17 @@ def without_a_place(unplaced: Sequence[PoolInfo]) -> Caps:
         for part in unplaced
         if any(other not in unplaced for other in _covered_siblings(part, part.tenant.quota.path))
     }
+
+
+def waiting_for_turns(state: GridState) -> Caps:
+    """The parts whose reserved share busy workers still hold, and whose Pool can claim another flavor."""
+    caps = {}
+    for part in state.dirty.pools:
+        if part.whole.is_split and part.loans:
+            sure = part.workers.replicas + len(part.claims) + sum(loan.due != SOMEDAY for loan in part.loans)
+            if sure < part.sizing.covered and _covered_siblings(part, part.tenant.quota.path):
+                caps[part] = sure
+    return caps
 
 
 def _covered_siblings(part: PoolInfo, levels: Iterable[TenantQuota]) -> list[PoolInfo]:
