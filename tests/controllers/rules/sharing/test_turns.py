@@ -3,7 +3,7 @@
 import pytest
 
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory
-from tests.scenario import Scenario, department, gpus, pool, tenant
+from tests.scenario import Scenario, department, gpus, node, pool, tenant
 
 
 def borrower(name, **spec):
@@ -129,6 +129,20 @@ def test_a_departments_gpu_worker_waits_for_the_turn_that_leaves_it_cores():
     )
     grid.submit("small", 9, seconds=1000).run(until=1100)
     assert grid.workers == {"big": 0, "small": 1, "vision": 1, "web": 1}
+    assert not grid.served
+
+
+def test_a_sibling_does_not_claim_the_pod_slot_that_a_starving_pools_turn_has_freed():
+    grid = Scenario(
+        department("research", reserved=5),
+        tenant("speech", parent="research", reserved=3),
+        tenant("text", pool(max_replicas=1), parent="research", reserved=0, weight=100),
+        tenant("vision", pool(size=3), parent="research", reserved=0),
+        nodes=[node("crowded", {"cpu": 6, "pods": 4}), node("tiny", 0.5)],
+    )
+    grid.submit("speech", 3).submit("text", 60, seconds=700).run(until=10)
+    grid.submit("speech", 60, seconds=700).submit("vision", seconds=100).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("vision")
     assert not grid.served
 
 

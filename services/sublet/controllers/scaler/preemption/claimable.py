@@ -40,16 +40,28 @@ def claimable(pools: Collection[PoolInfo]) -> Claimants:
 
 
 def _usage_before_claims(pools: Iterable[PoolInfo]) -> TrialUsage:
-    """A department's shares count on the room of its teams' surplus workers, which is not free yet.
+    """Count the room in departments' reservations that is changing hands, and so is not there to claim.
 
-    If a claim took precedence over these reserved workers, it would evict an outsider in their place.
+    A claim that took precedence over a team's surplus reserved workers would evict an outsider in their
+    place. One that took the room which has just been freed for a starving pool would undo each of its turns.
     """
     usage = TrialUsage()
-    for pool in (pool for pool in pools if pool.tenant.parent):
-        team, surplus = pool.tenant.quota, pool.workers.busy - pool.sizing.share
-        if surplus > 0 and not team.borrows(pool.size):
+    for pool in pools:
+        if (department := (team := pool.tenant.quota).parent) is None:
+            continue
+        if (surplus := pool.workers.busy - pool.sizing.share) > 0 and not team.borrows(pool.size):
             usage.put_ahead(team, pool.size, surplus)
+        if pool.whole.turn is pool and _is_about_to_borrow(pool):
+            usage.add(department, pool.size)
     return usage
+
+
+def _is_about_to_borrow(pool: PoolInfo) -> bool:
+    """Whether room beyond its share is nominated for the pool, and no task has to finish there first."""
+    if pool.sizing.share or pool.workers.replicas or not pool.nominated_nodes:
+        return False
+    there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
+    return not any(worker.busy and worker.departure for worker in there)
 
 
 def in_order_of_claims(

@@ -160,12 +160,15 @@ class Relocator:
         finished: Collection[WorkerInfo],
         time: float,
     ) -> bool:
-        """Give these Pools a turn, whatever their shares. Return whether any worker makes way."""
+        """Give these Pools a turn, whatever their shares. Return whether any room changes hands."""
+        has_moved = False
         for whole in list(self._turns):
             if whole.busy or not (whole.needed and (whole.loans or whole.replicas)):
                 whole.turn = None
                 del self._turns[whole]
-        search, has_moved = TurnSearch(self._state, victims, time), False
+                # Its department may now claim the room that was kept for a turn which came to nothing.
+                has_moved |= bool(whole.first.tenant.parent) and not whole.replicas
+        search = TurnSearch(self._state, victims, time)
         for _ in range(min(len(starving), MAX_STARVING) if finished else 0):
             starving.rotate(-1)
             if found := search.for_starving(starving[-1], set(finished)):
