@@ -124,10 +124,8 @@ def test_a_departments_gpu_worker_waits_for_the_turn_that_leaves_it_cores():
         tenant("web", pool(size=2), reserved=0, weight=100),
         capacity={"cpu": 6} | gpus(1),
     )
-    grid.submit("web").run(until=5).submit("big", 9, seconds=1000).run(until=10).submit("vision").run(
-        until=100
-    )
-    grid.submit("small", 9, seconds=1000).run(until=1100)
+    grid.submit("web").run(until=5).submit("big", 9, seconds=1000).run(until=10)
+    grid.submit("vision").run(until=100).submit("small", 9, seconds=1000).run(until=1100)
     assert grid.workers == {"big": 0, "small": 1, "vision": 1, "web": 1}
     assert not grid.served
 
