@@ -4,8 +4,11 @@ from unittest.mock import patch
 
 from loadtest.stack.faulty_cluster import FaultyCluster
 from sublet.simulation import cluster_setup
+from sublet.simulation.engine import SMALL_WORLD_STEPS
 
 
 def build_faulty_engine(*args):
     with patch.object(cluster_setup, "SimulatedCluster", FaultyCluster):
-        return cluster_setup.build_engine(*args)
+        engine = cluster_setup.build_engine(*args)
+    engine.step_limit = SMALL_WORLD_STEPS
+    return engine

@@ -21,11 +21,11 @@ from sublet.history.audit import Auditor, Breach
 from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.placed_tasks import PlacedTasks
 from sublet.simulation.cluster_setup import build_engine
-from sublet.simulation.engine import Actor
+from sublet.simulation.engine import SMALL_WORLD_STEPS, Actor, LivelockError
 
 _HOUR_S = 3600
 _MOST_EVENTS = 20_000
-"""Far more than any of these small worlds needs, so that a loop within one instant ends the run."""
+"""Far more than any of these small worlds needs, so that a loop that takes little time ends the run."""
 
 
 class SharingError(Exception):
@@ -52,6 +52,8 @@ def try_world(seed: int, scaler: type[Scaler] = Scaler, log: list[str] | None = 
         run.play()
     except SharingError as error:
         result.kind, result.failure = error.args
+    except LivelockError as error:
+        result.kind, result.failure = "loop", str(error)
     except Exception:
         result.kind = "crash"
         result.failure = traceback.format_exc(limit=-3)
@@ -86,6 +88,7 @@ class _SharingRun(Actor):
         self._scaler = scaler
         self._log = log
         self._engine = engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
+        engine.step_limit = SMALL_WORLD_STEPS
         tasks = world.workload.tasks
         self._gangs = {task.event.task: task.event for task in tasks if task.event.placement}
         """The gangs and holds that are not running and have not ended."""

@@ -25,6 +25,14 @@ from sublet.simulation.node_autoscaler import NodeAutoscaler
 _RUNTIME_ONLY_OUTPUTS = Replies | controller.NodeReading | controller.TaskSpan
 
 
+SMALL_WORLD_STEPS = 5000
+"""A `step_limit` that is far more than any instant needs in a grid of a few pools."""
+
+
+class LivelockError(RuntimeError):
+    """The controllers keep giving each other input, so the clock would never move on."""
+
+
 class Actor(Protocol):
     """Something outside Sublet that acts in virtual time, such as an application."""
 
@@ -47,6 +55,9 @@ class Engine:
         self.time = start
         self.listeners: list[Callable[[Envelope], None]] = []
         """Each listener gets every public event, in order."""
+        self.step_limit = math.inf
+        """How many steps one instant may take."""
+        self._steps = start, 0
         self.nodes_changed_at = start
         self._windows_since_event = 0
         self.warnings: dict[OperatorWarning, None] = {}
@@ -153,6 +164,7 @@ class Engine:
         """Step until no controller has input. Upstream goes first, so each decides on all that is known."""
         now = Now(self.time, self.time)
         while True:
+            self._count_step()
             while delta := self.cluster.changes():
                 self.inboxes["observer"].append(delta)
             for name, inbox in self.inboxes.items():
@@ -161,6 +173,14 @@ class Engine:
                     break
             else:
                 return
+
+    def _count_step(self) -> None:
+        instant, steps = self._steps
+        self._steps = self.time, (steps := steps + 1 if instant == self.time else 1)
+        if steps > self.step_limit:
+            raise LivelockError(
+                f"The controllers have not settled after {self.step_limit} steps at one instant."
+            )
 
     def _step(self, name: str, inbox: list[Input], now: Now) -> None:
         inputs = inbox.copy()

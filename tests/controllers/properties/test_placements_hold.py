@@ -28,7 +28,7 @@ def judge(seed, faults):
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize("seed", [28, 101, 102, 179, 182, 298, 364, 677, 793, 830, 847, 896])
+@pytest.mark.parametrize("seed", [28, 69, 101, 102, 179, 182, 298, 364, 677, 793, 830, 847, 896])
 def test_a_hard_world_neither_goes_round_in_circles_nor_locks_up(seed):
     assert judge(seed, ())["pod"]
 

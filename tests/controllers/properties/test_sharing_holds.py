@@ -28,6 +28,14 @@ def test_a_scaler_that_stops_deciding_fails_its_world():
     assert try_world(0, StuckScaler).kind in ("wait", "overdue")
 
 
+def test_a_scaler_that_never_settles_fails_its_world():
+    class RestlessScaler(Scaler):
+        def next_deadline(self):
+            return 0
+
+    assert try_world(0, RestlessScaler).kind == "loop"
+
+
 def known_fault(seed, reason):
     return pytest.param(seed, marks=pytest.mark.xfail(strict=True, reason=reason))
 

@@ -3,6 +3,7 @@
 import pytest
 
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory
+from sublet.simulation.engine import SMALL_WORLD_STEPS
 from tests.scenario import Scenario, department, gpus, node, pool, tenant
 
 
@@ -114,6 +115,16 @@ def test_a_turn_in_a_teams_own_reservation_evicts_no_outsider():
     grid.submit("web", 30, seconds=1000).run(until=HALF_LIFE_S)
     assert grid.starts("big")
     assert not grid.served
+
+
+def test_a_pool_that_has_all_it_needs_is_not_removed_and_refilled_for_its_equals_turn():
+    team = tenant("team", pool("big", size=4), pool("small", max_replicas=3), reserved=5)
+    grid = Scenario(team, tenant("web", reserved=2), capacity=7)
+    grid.engine.step_limit = SMALL_WORLD_STEPS
+    grid.submit("web", 30, seconds=1000).submit("small", seconds=[200] * 2 + [400] * 30).run(until=10)
+    grid.submit("big", seconds=100).run(until=HALF_LIFE_S)
+    assert grid.starts("big")
+    assert grid.pods_started() < 20
 
 
 def test_a_departments_gpu_worker_waits_for_the_turn_that_leaves_it_cores():
