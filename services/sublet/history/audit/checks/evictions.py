@@ -222,13 +222,13 @@ def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Meas
     booked = model.reservations.booked(level)
     in_force = model.settled_in_force(level) or {}
     reserved = {}
-    for name, accepted in model.reservations.accepted(level).items():
-        floor = accepted * min(proven[name], booked[name]) // max(booked[name], 1)
+    accepted = model.reservations.accepted(level)
+    for name, amount in accepted.items():
+        floor = amount * min(proven[name], booked[name]) // max(booked[name], 1)
         reserved[name] = max(floor, in_force.get(name, 0))
     workers = model.held(level, held) + _claimed_below(model, level)
     # Less of one resource also covers less of what its workers take of another, which leaves more for others.
     size = model.size_of(worker)
-    accepted = model.reservations.accepted(level)
     bounds = [reserved, *({**accepted, name: reserved[name]} for name in reserved if reserved != accepted)]
     return any(may_be_borrowed(size, workers, quotas.readings(level, each)) for each in bounds)
 
