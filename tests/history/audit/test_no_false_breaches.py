@@ -7,6 +7,7 @@ import pytest
 from sublet.api.events import (
     REMOVED_AS_IDLE,
     Eviction,
+    NodeMetric,
     Notice,
     ReplicaChange,
     Reservation,
@@ -15,10 +16,11 @@ from sublet.api.events import (
     WorkerChanged,
 )
 from sublet.api.policy import Policy
+from sublet.controllers.framework.cluster import Failure
 from sublet.history.audit import EXACT, RECORDED, Auditor, Rule, Tolerance
 from tests.controllers.balancer.hot_nodes import grid_of, measure
 from tests.history.audit.running import audit
-from tests.scenario import Scenario, node, policy, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, Scenario, node, policy, pool, tenant
 
 A, B = tenant("a", reserved=2), tenant("b", reserved=2)
 POLICY = policy(A, B, capacity=4)
@@ -216,3 +218,43 @@ def test_a_claimant_may_wait_while_it_avoids_a_node_on_which_its_pod_failed():
         for each in grid.log
     ]
     assert audit(policy(a, b, capacity=4, grace=20), for_another_cause).rule == Rule.WAIT
+
+
+def refused_for_a_while():
+    """B's room is lent while its pod is refused, so it has to be taken back when the refusal ends."""
+    grid = Scenario(A, B, capacity=4).submit("a", 2)
+    grid.cluster.admission = lambda pod: (
+        Failure("FailedCreate", "No quota.") if pod.deployment == "b" else pod
+    )
+    grid.run(until=10).submit("b").submit("a", 2).run(until=120)
+    grid.cluster.admission = lambda pod: pod
+    grid.run(until=1000)
+    assert grid.events(ReplicaChange, reason="PodRefused")
+    assert not grid.events(Reservation, reason="PodRefused")
+    return grid
+
+
+def test_the_promise_does_not_run_while_a_pod_is_refused():
+    grid = refused_for_a_while()
+    assert grid.times(Eviction)[0] > grid.times(ReplicaChange, reason="PodRefused")[0] + GRACE + KILL_AFTER
+    assert audit(POLICY, grid.log) is None
+
+
+def test_the_promise_runs_again_from_the_notice_that_follows_a_refusal():
+    grid = refused_for_a_while()
+    evicted_at = grid.times(Eviction)[0]
+    late = [
+        each._replace(time=each.time + KILL_AFTER + 5) if each.time >= evicted_at else each
+        for each in grid.log
+    ]
+    assert audit(POLICY, late).rule == Rule.WAIT
+
+
+@pytest.mark.parametrize(("is_told", "rule"), [(True, Rule.WAIT), (False, Rule.OVERDUE)])
+def test_a_refusal_does_not_excuse_a_reclaim_that_never_begins(is_told, rule):
+    grid = refused_for_a_while()
+    noticed_at = grid.times(Notice)[0]
+    overdue = [each for each in grid.log if getattr(each.event, "overdue_pool", None)]
+    clock = grid.log[-1]._replace(time=1000, event=NodeMetric(node="only"))
+    history = [*(each for each in grid.log if each.time < noticed_at), *overdue[:is_told], clock]
+    assert audit(POLICY, history).rule == rule

@@ -32,6 +32,8 @@ class WaitCheck:
         """By claimant, when a disruption budget first refused during its present wait."""
         self._protected: set[str] = set()
         """The claimants whose current wait includes a second grace period for a disruption budget."""
+        self._without_pods: set[AuditedPool] = set()
+        """The pools that have shrunk because their pods are refused, and have shown no sign of one since."""
         self._load: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._proven: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By node, the peak usage of its workers, which is a lower bound on its size."""
@@ -51,6 +53,8 @@ class WaitCheck:
     def on_notice(self, worker: AuditedWorker, event: Notice) -> Iterator[Suspicion]:
         """A disruption budget may add one grace, and no more."""
         claimant = event.claimant or ""
+        if event.state == "served":
+            self._without_pods = {pool for pool in self._without_pods if pool.tenant != claimant}
         if event.protected:
             self._protected.add(claimant)
         if event.reason == "DisruptionBudget" and worker.notice and worker.notice.reason == "Reclaim":
@@ -60,10 +64,13 @@ class WaitCheck:
 
     def on_resize(self, pool: AuditedPool, event: ReplicaChange) -> Iterator[Suspicion]:
         if event.replicas > event.previous:
+            self._without_pods.discard(pool)
             self._refused_at.pop(event.tenant, None)
             self._promise.on_growth(event.tenant)
             for each in self._model.pools_of(event.tenant):
                 self._since.pop((Rule.WAIT, each), None)
+        elif event.reason == "PodRefused":
+            self._without_pods.add(pool)
         elif event.replicas == 0 and event.reason == "Idle" and pool.open and not pool.by_depth:
             task = next(iter(pool.open.values()))
             if task.opened_at <= self._model.time - self._model.lag_s(event.tenant):
@@ -75,6 +82,11 @@ class WaitCheck:
         model = self._model
         quotas = model.quotas
         lacking = [pool for pool in model.current_pools if _lacks_worker(model, pool)]
+        # Once a tenant is overdue, only the reason in its reservation event can excuse the wait.
+        self._without_pods = {
+            p for p in self._without_pods.intersection(lacking) if not _is_overdue(model, p)
+        }
+        lacking = [pool for pool in lacking if pool not in self._without_pods]
         waits = [(Rule.WAIT, pool) for pool in lacking if _is_kept_out(model, pool)]
         if len(lacking) == 1 and self._ignores_free_capacity(lacking[0]):
             waits.append((Rule.FORGOTTEN, lacking[0]))
@@ -139,6 +151,11 @@ def _lacks_worker(model: AuditModel, pool: AuditedPool) -> bool:
         and not (pool.by_depth or spec.paused or pool.grid.paused)
         and not (pool.health.has_failed_pod or _waits_for_its_own_pods(model, pool))
     )
+
+
+def _is_overdue(model: AuditModel, pool: AuditedPool) -> bool:
+    reported = model.reservations.latest.get(pool.tenant)
+    return reported is not None and reported.overdue_pool is not None
 
 
 def _waits_for_its_own_pods(model: AuditModel, pool: AuditedPool) -> bool:
