@@ -36,8 +36,6 @@ class _Tree(NamedTuple):
     depths: list[int]
     booked: Size
     """1 for each resource that anybody reserves."""
-    vague: list[bool]
-    """Whether a tenant's reservation leaves out a resource that another reserves."""
 
 
 def divide(capacity: Size, tenants: Sequence[TenantDemand]) -> list[Entitlement]:
@@ -99,7 +97,7 @@ def _share_shortage(
 ) -> None:
     """Reserved workers also need resources that their reservations do not name, and there is too little.
 
-    Tenants that name every resource that anyone reserves go first, so the others cannot take those resources.
+    A team goes last if it needs a short resource that only others reserve, so it cannot take that from them.
     """
     axes = len(capacity)
     named = {
@@ -113,11 +111,12 @@ def _share_shortage(
     }
     rivals = [i for i in tree.teams if any(map(min, guaranteed[i].used, short))]
     free = minus(capacity, total([guaranteed[i].used for i in set(tree.teams).difference(rivals)], axes))
-    free = _deal_to_teams(capacity, tenants, tree, guaranteed, [i for i in rivals if not tree.vague[i]], free)
+    contested = tuple(map(min, short, tree.booked))
+    is_last = {i: _needs_unnamed(tenants[i], contested) for i in rivals}
+    free = _deal_to_teams(capacity, tenants, tree, guaranteed, [i for i in rivals if not is_last[i]], free)
     set_aside = tuple(map(min, total(named.values(), axes), at_least_zero(free)))
-    _deal_to_teams(
-        capacity, tenants, tree, guaranteed, [i for i in rivals if tree.vague[i]], minus(free, set_aside)
-    )
+    last = [i for i in rivals if is_last[i]]
+    _deal_to_teams(capacity, tenants, tree, guaranteed, last, minus(free, set_aside))
 
     free = minus(capacity, total([guaranteed[i].held_back for i in tree.teams], axes))
     promised = total(named.values(), axes)
@@ -128,6 +127,13 @@ def _share_shortage(
         below = tuple([guaranteed[child] for child in children])
         guaranteed[i] = for_department(i, tenants[i], below, capacity, tree.booked, at_least_zero(most))
         free = minus(free, minus(guaranteed[i].held_back, total([each.held_back for each in below], axes)))
+
+
+def _needs_unnamed(team: TenantDemand, resources: Size) -> bool:
+    """Whether the team wants any of these resources although its reservation does not name it."""
+    wanted = [team.committed, *[each.size for each in team.requests if each.workers or each.minimum]]
+    unnamed = [axis for axis, own in enumerate(team.quota.reserved) if own is None and resources[axis]]
+    return any(size[axis] for size in wanted for axis in unnamed)
 
 
 def _deal_to_teams(
@@ -177,5 +183,4 @@ def _tree(parents: tuple[int | None, ...], reservations: tuple[Reserved, ...]) -
         root_of=root_of,
         depths=depths,
         booked=booked,
-        vague=[any(own is None and n for own, n in zip(each, booked, strict=True)) for each in reservations],
     )
