@@ -24,7 +24,7 @@ QUICK_SEEDS = range(4)
 """These have mistakes, workers that ignore notices, Sublet's own queue, and tenants that lag."""
 MORE_SEEDS = range(4, 12)
 HARD_SEEDS = (
-    *(14, 17, 25, 65, 119, 134, 142, 179, 253, 298, 560, 605, 704, 1217, 1445, 1651),
+    *(14, 17, 25, 65, 119, 134, 142, 176, 179, 253, 298, 560, 605, 704, 776, 1217, 1445, 1651),
     *(1780, 2869, 2919, 4633, 5255, 5838, 6390, 7819, 8602, 9426),
 )
 """Later seeds that reach rare orders of events."""
@@ -45,18 +45,6 @@ def quiet():
 )
 def test_the_rules_hold_and_the_grid_settles(seed):
     assert not cached_trial(seed).failures, str(cached_trial(seed))
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="A share counts a pool's older, smaller workers at its newest size.")
-def test_a_pool_whose_pods_have_grown_reclaims_the_rest_of_its_reservation():
-    assert not cached_trial(776).failures, str(cached_trial(776))
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="The auditor counts a refusal that ends before the tenant is overdue.")
-def test_the_time_in_which_pods_are_refused_is_no_breach_of_the_promise():
-    assert not cached_trial(176).failures, str(cached_trial(176))
 
 
 @pytest.mark.slow

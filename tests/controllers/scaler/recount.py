@@ -104,6 +104,9 @@ def _recount_pool(state, pool, workers):
     assert (counted.replicas, counted.staying) == (len(replicas), len(in_stage[Stage.RUNNING]))
     assert counted.busy == sum([worker.busy for worker in replicas])
     assert counted.dedicated == sum([worker.allocation is not None for worker in replicas])
+    assert counted.other_sizes == Counter(
+        worker.size for worker in replicas if worker.allocation is None and worker.size != pool.size
+    )
     assert bool(pool.claims or pool.loans) == (pool in state.capacity.bookings)
     if pool.claims or pool.loans or counted.staying < counted.replicas:
         assert pool in state.dirty.pools, "The next plan would skip a pool that is not settled."

@@ -16,7 +16,7 @@ from sublet.controllers.framework.constraints import (
 )
 from sublet.controllers.observer.workers.shapes import TRUSTED_FOR_S
 from tests.controllers.rules.lent_grid import CLAIMED_AT, DEADLINE, HOUR, all_lent, with_requests, zoned
-from tests.scenario import GRACE, POD_START, hosts, pool, tenant
+from tests.scenario import GRACE, KILL_AFTER, POD_START, Scenario, department, hosts, pool, tenant
 from tests.status_scenario import StoredPolicyScenario
 
 B = {"app": "b"}
@@ -186,3 +186,29 @@ def test_older_and_larger_workers_do_not_undo_what_a_new_pod_has_shown():
     grid.submit("b").run(until=510).applications.cancel("b", 1)
     assert [pod.requests["cpu"] for pod in grid.run(until=520).pods("b")] == [2000]
     assert grid.engine.controllers["scaler"].cache.shape_of("b/b").requests["cpu"] == 1000
+
+
+@pytest.mark.parametrize("level", ["b", "lab"])
+def test_older_and_smaller_workers_leave_the_rest_of_a_reservation_to_be_claimed(level):
+    reserved = {"b": 0, "lab": 6} | {level: 6}
+    lab, b = department("lab", reserved=reserved["lab"]), tenant("b", parent="lab", reserved=reserved["b"])
+    grid = Scenario(tenant("a", reserved=2), lab, b, capacity=8).submit("b", 4).submit("a", 8).run(until=100)
+    grid.cluster.admission = with_requests("b", 2000)
+    grid.submit("b", 4).run(until=100 + GRACE + KILL_AFTER + 2 * POD_START)
+    assert sorted(pod.requests["cpu"] for pod in grid.pods("b")) == [1000, 1000, 1000, 1000, 2000]
+    assert len(grid.run(until=HOUR).evictions) == 2
+
+
+def test_smaller_workers_on_a_pools_only_node_leave_the_rest_of_it_to_be_claimed():
+    grid = Scenario(tenant("a"), tenant("b", reserved=5), nodes=hosts(1, size=5))
+    grid.submit("b", 3).submit("a", 8).run(until=100)
+    grid.cluster.admission = with_requests("b", 2000)
+    assert grid.submit("b", 4).run(until=400).workers == {"a": 0, "b": 4}
+
+
+def test_older_and_larger_workers_count_in_full_against_a_fair_share():
+    grid = Scenario(tenant("a"), tenant("b"), capacity=8)
+    grid.change_deployment("b", requests={"cpu": 2000, "pods": 1000})
+    grid.submit("b", 200, seconds=20).run(until=100)
+    grid.change_deployment("b", revision="new", requests={"cpu": 1000, "pods": 1000}).submit("a", 8)
+    assert grid.run(until=200).workers == {"a": 4, "b": 2}

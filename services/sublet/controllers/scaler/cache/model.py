@@ -122,6 +122,8 @@ class PoolWorkers:
     busy: int = 0
     dedicated: int = 0
     """The replicas that belong to a gang or a hold. They always count as busy."""
+    other_sizes: dict[Size, int] = field(default_factory=dict)
+    """By size, how many of the remaining replicas differ from a new worker, as they do during a rollout."""
 
 
 @dataclass(eq=False, slots=True)

@@ -250,8 +250,8 @@ class GridState:
         elif scope is self.capacity:
             self.dirty.add_all()
 
-    def entitle(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
-        self._withhold(tenant.quota.entitle(entitlement, [pool.size for pool in tenant.pools]), +1)
+    def entitle(self, tenant: TenantInfo, entitlement: Entitlement, worker_sizes: Sequence[Size]) -> None:
+        self._withhold(tenant.quota.entitle(entitlement, worker_sizes), +1)
         self.dirty.add(tenant)
         if tenant.borrow_limit is not None:
             self.resize(tenant.borrow_limit, entitlement.limit)
@@ -290,9 +290,7 @@ class GridState:
         if not stage.is_exiting:
             tenant.quota.count_used(worker.size, sign)
         if stage.is_replica:
-            workers.replicas += sign
-            workers.busy += sign * worker.busy
-            workers.dedicated += sign * (worker.allocation is not None)
+            _count_replica(worker, sign)
         if stage.frees_capacity:
             self._count(worker.scopes, tenant, worker.due, worker.size, sign)
             if worker.node is not None:
@@ -325,6 +323,16 @@ class GridState:
                 self.booked[scope] = None
             else:
                 del self.booked[scope]
+
+
+def _count_replica(worker: WorkerInfo, sign: int) -> None:
+    workers = worker.pool.workers
+    workers.replicas += sign
+    workers.busy += sign * worker.busy
+    if worker.allocation is not None:
+        workers.dedicated += sign
+    elif worker.size != worker.pool.size and (count := workers.other_sizes.pop(worker.size, 0) + sign):
+        workers.other_sizes[worker.size] = count
 
 
 def _update_sorted(items: list[Dated], item: Dated, sign: int) -> None:

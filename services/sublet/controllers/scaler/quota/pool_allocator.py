@@ -1,7 +1,7 @@
 """Divides what one tenant gets among its pools: by priority, and evenly among pools of equal priority.
 
 Where that does not come out even, the pool that has used least of late goes first. A Pool that can run on
-several flavors makes a request for each, and has one turn for them all.
+several flavors, or has workers of several sizes, makes a request for each, and has one turn for them all.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ class FlavorPart(NamedTuple):
     running: int
     """The workers that have this flavor already. Only the rest of the Pool's demand may go to any flavor."""
     most: int
+    continues: bool = False
+    """Whether this request and the one before it are for one flavor, and differ only in size."""
 
 
 class PoolRequest(NamedTuple):

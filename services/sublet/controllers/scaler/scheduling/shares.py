@@ -15,6 +15,7 @@ from sublet.controllers.scaler.quota.usage import dominant_share
 from sublet.controllers.scaler.scheduling.requests import (
     Requests,
     backlog_beyond_share,
+    by_part,
     requests_of,
     usable_workers,
 )
@@ -182,14 +183,19 @@ class ShareUpdater:
             self._requests[pool] = new
             self._outdated[tenant] = None
             self._must_divide |= backlog < 1
+            if old and [each.size for each in old] != [each.size for each in new]:
+                self._to_apply[tenant] = None
 
     def _apply(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
         self._to_apply.pop(tenant, None)
-        self._state.entitle(tenant, entitlement)
-        for pool, minimum, share in zip(tenant.pools, entitlement.minimums, entitlement.shares, strict=True):
+        requests = self._demands[self._index[tenant]].requests
+        self._state.entitle(tenant, entitlement, [each.size for each in requests])
+        counts = [entitlement.minimums, entitlement.shares, entitlement.covered or entitlement.shares]
+        if len(requests) > len(tenant.pools):
+            counts = [by_part(requests, each) for each in counts]
+        for pool, minimum, share, covered in zip(tenant.pools, *counts, strict=True):
             pool.sizing.minimum = minimum
             pool.sizing.share = share + pool.workers.dedicated
-        for pool, covered in zip(tenant.pools, entitlement.covered or entitlement.shares, strict=True):
             pool.sizing.covered = covered + pool.workers.dedicated
         for whole in self._pools[tenant]:
             self._update_request(whole)
