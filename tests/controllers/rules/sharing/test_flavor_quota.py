@@ -109,3 +109,17 @@ def test_a_pool_claims_its_departments_other_flavor_rather_than_wait_for_a_sibli
     grid.submit("sibling", 2).submit("outsider", 4).run(until=100).submit("a").run(until=100 + 195)
     assert grid.workers == {"sibling": 2, "a": 1, "outsider": 3}
     assert len(grid.run(until=2000).served) == 1
+
+
+def test_a_pool_claims_its_departments_other_flavor_when_its_share_has_no_place_in_the_first():
+    """The sibling's finish would not help, since reserved workers have most of the node's cores."""
+    grid = on_two_flavors(
+        department("lab", reserved=gpus(a100=1, t4=1)),
+        team("sibling", only=["a100"], parent="lab"),
+        tenant("a", pool(size={"cpu": 4} | gpus(1)), parent="lab", weight=2),
+        tenant("plain", pool(size=6, flavors=["a100"]), reserved=6),
+        team("outsider", only=["t4"]),
+    )
+    grid.submit("plain").submit("sibling").submit("outsider", 4).run(until=100).submit("a")
+    assert grid.run(until=100 + 195).workers == {"sibling": 1, "a": 1, "plain": 1, "outsider": 3}
+    assert len(grid.run(until=2000).served) == 1

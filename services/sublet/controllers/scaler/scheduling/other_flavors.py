@@ -42,10 +42,11 @@ def without_a_place(unplaced: Sequence[PoolInfo]) -> Caps:
 
 
 def waiting_for_turns(state: GridState) -> Caps:
-    """The parts whose reserved share busy workers still hold, and whose Pool can claim another flavor."""
+    """The parts that are not sure to get their reserved share, and whose Pool can claim another flavor."""
     caps = {}
-    for part in state.dirty.pools:
-        if part.whole.is_split and part.loans:
+    # What a plan has put off is no sign that the flavor lacks room.
+    for part in () if state.budget.deferred else state.dirty.pools:
+        if part.whole.is_split and part.sizing.covered > part.workers.replicas:
             sure = part.workers.replicas + len(part.claims) + sum(loan.due != SOMEDAY for loan in part.loans)
             if sure < part.sizing.covered and _covered_siblings(part, part.tenant.quota.path):
                 caps[part] = sure
