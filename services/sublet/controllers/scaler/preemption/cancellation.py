@@ -43,7 +43,8 @@ def cancel_unjustified(state: GridState, tenant: TenantInfo, time: float) -> lis
         while marked and (pool.paused or pool.below_share > 0):
             reprieved.append(marked[-1])
             state.cancel_departure(marked[-1], time)
-    while any(tenant.quota.noticed) and (worker := first_unborrowed(tenant)):
+    quota = tenant.quota
+    while quota.used != quota.used_after_notices and (worker := first_unborrowed(tenant)):
         reprieved.append(worker)
         state.cancel_departure(worker, time)
     return reprieved

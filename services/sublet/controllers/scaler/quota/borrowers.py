@@ -6,9 +6,9 @@ a subtree in which nothing has changed only follows the steps that it took befor
 
 import math
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from sublet.controllers.framework.resources import UNLIMITED
@@ -30,6 +30,8 @@ class TieBreak(NamedTuple):
 
 
 Turn = tuple[float, TieBreak]
+Shares = Sequence[tuple[int, Sequence[int]]]
+"""The index of each team, with the workers of each of its requests."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -71,7 +73,8 @@ class TeamBorrower:
             if step and whole
         ]
         smallest = tuple(map(min, zip(*(request.size for request in allocator.requests), strict=True)))
-        self._least = at_least_zero(minus(smallest, allocator.withheld))
+        self.least = at_least_zero(minus(smallest, allocator.withheld))
+        """No worker can be had with less that is free."""
 
     def within(self, free: Size, allowed: Size | None) -> "TeamBorrower | None":
         """This borrower without the workers that no longer fit, or `None` if it wants no other.
@@ -83,7 +86,7 @@ class TeamBorrower:
         allocator = self.allocator
         if fits(allocator.step, free) and (allowed is None or fits(allocator.step, allowed)):
             return self
-        if not fits(self._least, free):
+        if not fits(self.least, free):
             return None
         room = _room(free, allocator.withheld, allowed)
         too_big = [i for i, request in enumerate(allocator.requests) if not fits(request.size, room)]
@@ -109,8 +112,8 @@ class TeamBorrower:
         left = allocator.take_one(nothing) if rounds is None else allocator.take_rounds(rounds, nothing)
         return TeamBorrower(allocator, self._standing), minus(nothing, left)
 
-    def shares(self) -> Iterator[tuple[int, Sequence[int]]]:
-        yield self._standing.tie.tenant, self.allocator.counts
+    def shares(self) -> Shares:
+        return [(self._standing.tie.tenant, self.allocator.counts)]
 
     def _without(self, excluded: frozenset[int]) -> "TeamBorrower":
         return self if excluded == self.allocator.excluded else self._excluding(excluded)
@@ -124,8 +127,6 @@ class TeamBorrower:
 
 class DepartmentBorrower:
     """Gives its next worker to the child whose turn it is."""
-
-    __slots__ = ("_limit", "_queue", "_standing", "children", "turn", "used", "wants", "withheld", "worker")
 
     def __init__(
         self,
@@ -161,12 +162,19 @@ class DepartmentBorrower:
             return None
         if allowed is None and self.is_unlimited() and fits(self.worker, free):
             return self
+        if not fits(self.least, free):
+            return None
         free, allowed = self.bounds(free, allowed)
         first = self.children[self._queue[0][1]]
         if (narrowed := first.within(free, allowed)) is first:
             return self
         able = (narrowed, *[self.children[i].within(free, allowed) for _, i in self._queue[1:]])
         return self._narrowed(able) if any(able) else None
+
+    @cached_property
+    def least(self) -> Size:
+        each = zip(*[self.children[i].least for _, i in self._queue], strict=True)
+        return at_least_zero(minus(tuple(map(min, each)), self.withheld))
 
     def is_unlimited(self) -> bool:
         """Whether no department has a borrow limit, from here down to the team whose turn it is."""
@@ -202,9 +210,12 @@ class DepartmentBorrower:
         used = plus(self.used, size)
         return DepartmentBorrower(self._standing, self._limit, used, withheld, children, queue), taken
 
-    def shares(self) -> Iterator[tuple[int, Sequence[int]]]:
-        for child in self.children:
-            yield from child.shares()
+    def shares(self) -> Shares:
+        return self._shares
+
+    @cached_property
+    def _shares(self) -> Shares:
+        return [each for child in self.children for each in child.shares()]
 
     @lru_cache(maxsize=_CACHED_STEPS)  # noqa: B019 (it is bounded)
     def _narrowed(self, able: tuple["Borrower | None", ...]) -> "DepartmentBorrower":

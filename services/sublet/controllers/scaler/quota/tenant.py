@@ -184,19 +184,25 @@ class TenantQuota:
 
     def room_for(self, size: Size, usage: GroupedUsage) -> int:
         """How many more such workers the reservation covers, on top of this usage."""
-        if (room := usage.room.get(size)) is None:
+        if (room := usage.answers.room.get(size)) is None:
             most = tuple(map(min, self.entitlement.reservation, self.entitlement.limit))
             group = self.group_of(size)
             room = group and how_many(size, minus(most, usage.counted_against(group, self._terms.reserved)))
-            usage.room[size] = room
+            usage.answers.room[size] = room
         return room
 
     def has_room_by_name(self, size: Size, workers: int = 1) -> bool:
         """Whether so many more such workers fit in the amounts that the reservation names."""
-        reserved, group = self._terms.reserved, self.group_of(size)
-        after = plus(self.usage.counted_against(group, reserved), times(size, workers)) if group else ()
-        axes = zip(size, after, reserved, strict=False)
-        return bool(group) and all(not need or most is None or used <= most for need, used, most in axes)
+        known = self.usage.answers.fits_by_name
+        if (size, workers) not in known:
+            known[size, workers] = self.covers(size) and self._fits_by_name(size, workers)
+        return known[size, workers]
+
+    def _fits_by_name(self, size: Size, workers: int) -> bool:
+        reserved = self._terms.reserved
+        after = plus(self.usage.counted_against(self.group_of(size), reserved), times(size, workers))
+        axes = zip(size, after, reserved, strict=True)
+        return all(not need or most is None or used <= most for need, used, most in axes)
 
     def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
         if not self._limits_borrowing:
@@ -239,12 +245,11 @@ class TenantQuota:
         return exceeds(used, self.entitlement.reservation, size) or not self.covers(size)
 
     def borrows_with(self, size: Size, usage: GroupedUsage) -> bool:
-        if (borrowed := usage.borrowed.get(size)) is None:
+        if (borrowed := usage.answers.borrowed.get(size)) is None:
             group = self.group_of(size)
             counted = usage.counted_against(group, self._terms.reserved)
-            borrowed = usage.borrowed[size] = not group or exceeds(
-                counted, self.entitlement.reservation, size
-            )
+            borrowed = not group or exceeds(counted, self.entitlement.reservation, size)
+            usage.answers.borrowed[size] = borrowed
         return borrowed
 
     def borrows_without(self, size: Size, left_out: Iterable[Size]) -> bool:
@@ -307,11 +312,11 @@ class TenantQuota:
 
     def borrowed_share(self, capacity: Size) -> float:
         """The dominant share of the capacity that the tenant uses beyond its reservation."""
-        usage = self.usage
-        if usage.borrowed_share is None or usage.borrowed_share[0] != capacity:
+        usage, known = self.usage, self.usage.answers
+        if known.borrowed_share is None or known.borrowed_share[0] != capacity:
             beyond = dominant_share(at_least_zero(minus(usage.total, self.entitlement.reservation)), capacity)
-            usage.borrowed_share = capacity, max(beyond, dominant_share(usage.groups.get(0, ()), capacity))
-        return usage.borrowed_share[1]
+            known.borrowed_share = capacity, max(beyond, dominant_share(usage.groups.get(0, ()), capacity))
+        return known.borrowed_share[1]
 
     def turn(self, capacity: Size) -> list[float]:
         """A sort key: who borrows least for their weight, now and of late, at each level from the top."""

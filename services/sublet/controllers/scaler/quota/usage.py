@@ -5,7 +5,7 @@ one group, and workers with only cores another. A group comes before those that 
 resources, so borrowing cores for plain workers never costs a tenant the GPUs that it has reserved.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -13,6 +13,7 @@ from sublet.controllers.scaler.sizes import Size, minus, plus, times
 
 Reserved = tuple[int | None, ...]
 """A reservation, with `None` for each resource that it does not name."""
+Groups = Mapping[int, Size]
 
 
 @lru_cache(maxsize=16384)
@@ -43,32 +44,45 @@ def _as_far_as_it_fits(size: Size, reserved: Reserved) -> Size:
 
 
 @dataclass(slots=True)
-class GroupedUsage:
-    total: Size
-    groups: dict[int, Size] = field(default_factory=dict)
+class Answers:
+    """What an account has worked out about one usage. It holds until the reservation changes."""
+
     room: dict[Size, int] = field(default_factory=dict)
-    """The account's answers, by size of worker. They hold until this usage or the reservation changes."""
     borrowed: dict[Size, bool] = field(default_factory=dict)
+    fits_by_name: dict[tuple[Size, int], bool] = field(default_factory=dict)
     borrowed_share: tuple[Size, float] | None = None
     """A capacity, and the dominant share of it that is borrowed."""
+    after: dict[tuple[Size, int, int], tuple[Size, Groups, "Answers"]] = field(default_factory=dict)
+    """Where each change that was tried has led."""
+
+
+@dataclass(slots=True)
+class GroupedUsage:
+    """A copy shares the answers, so a trial of an account that has not changed only retraces the last one."""
+
+    total: Size
+    groups: Groups = field(default_factory=dict)
+    answers: Answers = field(default_factory=Answers)
 
     def copy(self) -> "GroupedUsage":
-        return GroupedUsage(self.total, self.groups.copy())
+        return GroupedUsage(self.total, self.groups, self.answers)
 
     def forget_answers(self) -> None:
-        self.room.clear()
-        self.borrowed.clear()
-        self.borrowed_share = None
+        self.answers = Answers()
 
     def add(self, group: int, size: Size, count: int) -> None:
-        self.forget_answers()
-        change, before = minus if count < 0 else plus, self.total
+        if (after := self.answers.after.get(change := (size, group, count))) is None:
+            after = self.answers.after[change] = self._after(group, size, count)
+        self.total, self.groups, self.answers = after
+
+    def _after(self, group: int, size: Size, count: int) -> tuple[Size, Groups, Answers]:
+        change, groups = minus if count < 0 else plus, {**self.groups}
         size = size if abs(count) == 1 else times(size, abs(count))
-        self.total = change(before, size)
-        own = self.groups.get(group) or times(size, 0)
-        own = self.groups[group] = self.total if own is before else change(own, size)
+        total, own = change(self.total, size), groups.get(group) or times(size, 0)
+        own = groups[group] = total if own is self.total else change(own, size)
         if not any(own):
-            del self.groups[group]
+            del groups[group]
+        return total, groups, Answers()
 
     def counted_against(self, group: int, reserved: Reserved) -> Size:
         """The usage that must fit in the reservation for a worker of this group not to be borrowed."""
