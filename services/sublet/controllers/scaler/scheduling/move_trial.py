@@ -5,7 +5,7 @@ for each of them. Only if all of that succeeds may they move.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -55,24 +55,59 @@ class MoveTrial:
 
     def make_room(self, pool: PoolInfo, tier: CapacityTier) -> Vacancy | None:
         """Make room for one more worker of the pool, which may be a gang's stand-in."""
-        staying = pool.whole.staying
-        account = self._victims.accounts.of_claim(pool, len(pool.claims))
-        # A department gains nothing by a move that costs it another worker, whose team would claim again.
-        departments = [account] if tier is CapacityTier.GUARANTEED and account.children else []
         for vacancy in islice(self._vacancies(pool, tier), MAX_NODES):
             for movers in self._with_surplus(pool, vacancy.movers):
                 checkpoint = self._state.checkpoint()
-                have_gone = all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
-                if have_gone and self._book(pool, tier):
-                    kept = [each.used_after_notices for each in departments]
-                    with hiding([(vacancy.node, vacancy.node.size)]):
-                        places = self._book_places(movers, tier)
-                    # A Pool gains nothing if a mover takes the place of one of its other workers.
-                    gains = pool.whole.staying == staying
-                    if places is not None and gains and kept == [d.used_after_notices for d in departments]:
-                        return Vacancy(vacancy.node, movers, places)
+                if found := self._try(pool, tier, vacancy.node, movers):
+                    return found
                 self.undo(checkpoint)
         return None
+
+    def _try(
+        self, pool: PoolInfo, tier: CapacityTier, node: NodeInfo, movers: list[WorkerInfo]
+    ) -> Vacancy | None:
+        staying, reclaims = pool.whole.staying, tier is CapacityTier.GUARANTEED
+        account = self._victims.accounts.of_claim(pool, len(pool.claims))
+        there = [worker for worker in node.workers.values() if worker.stage.is_preemptible]
+        have_gone = all(self._victims.remove(worker, "RoomNeeded", tier) for worker in movers)
+        if not (have_gone and self._book(pool, tier)):
+            return None
+        kept = account.used_after_notices
+        with hiding([(node, node.size)]):
+            places = self._book_places(movers, tier)
+            if places is None or (reclaims and not self._rehouse(there)):
+                return None
+            if self._outruns_its_places(vacancy := Vacancy(node, movers, places)):
+                return None
+        # A department gains nothing by a move that costs it another worker, whose team would claim again.
+        if reclaims and account.children and account.used_after_notices != kept:
+            return None
+        # A Pool gains nothing if a mover takes the place of one of its other workers.
+        return vacancy if pool.whole.staying == staying else None
+
+    def _rehouse(self, were_there: list[WorkerInfo]) -> bool:
+        """Book places for the displaced workers that only their teams' other pools make borrowed.
+
+        Each would soon be a claim itself, and without a place the two claims would displace each other.
+        """
+        for pool, count in Counter(
+            worker.pool for worker in were_there if not worker.stage.is_preemptible
+        ).items():
+            team = pool.tenant.quota
+            reserved = min(pool.sizing.covered, team.reserved_workers(pool.size) * team.covers(pool.size))
+            owed = min(count, reserved - pool.workers.staying - len(pool.claims) - len(pool.loans))
+            if not all(self._book(pool, CapacityTier.GUARANTEED) for _ in range(owed)):
+                return False
+        return True
+
+    def _outruns_its_places(self, vacancy: Vacancy) -> bool:
+        """Whether a reserved mover's claim would evict, since its place is free later than that is due."""
+        going = Counter(worker.pool for worker, _ in vacancy.places)
+        if not going or vacancy.still_in_use():
+            return False
+        claimable = self._victims.accounts.recount()
+        claims = {pool: min(n, claimable.get(pool, 0) - len(pool.claims)) for pool, n in going.items()}
+        return would_evict(self._state, self._victims, claims, self._time)
 
     def undo(self, checkpoint: int) -> None:
         self._victims.undo(checkpoint)
@@ -190,6 +225,22 @@ class MoveTrial:
 
     def _book(self, pool: PoolInfo, tier: CapacityTier) -> bool:
         return ScaleUp(self._state, self._victims, None, pool, tier, self._time).add()
+
+
+def would_evict(
+    state: GridState, victims: VictimSelector, claims: Mapping[PoolInfo, int], time: float
+) -> bool:
+    """Whether so many more claims of these pools would have anybody served a notice."""
+    if not any(count > 0 for count in claims.values()):
+        return False
+    checkpoint, noticed = state.checkpoint(), sum(len(pool.workers.noticed) for pool in state.pools)
+    for pool, count in claims.items():
+        scale_up = ScaleUp(state, victims, None, pool, CapacityTier.GUARANTEED, time)
+        for _ in range(count):
+            scale_up.add()
+    evicts = sum(len(pool.workers.noticed) for pool in state.pools) > noticed
+    victims.undo(checkpoint)
+    return evicts
 
 
 @contextmanager

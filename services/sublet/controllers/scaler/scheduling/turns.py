@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from sublet.controllers.scaler.cache.model import NodeInfo, PoolInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, SOMEDAY
@@ -17,11 +17,13 @@ from sublet.controllers.scaler.preemption.cancellation import cancel_needless_ma
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S
-from sublet.controllers.scaler.scheduling.move_trial import MAX_NODES, Vacancy
+from sublet.controllers.scaler.scheduling.move_trial import MAX_NODES, Vacancy, would_evict
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits
 
 _TIER = CapacityTier.FAIR_SHARE
+_Able = dict[NodeInfo, list[WorkerInfo]]
+"""The workers that could make way, on each node."""
 
 
 @dataclass(eq=False)
@@ -44,11 +46,16 @@ class TurnSearch:
     def for_starving(
         self, whole: WholePool, finished: Collection[WorkerInfo]
     ) -> tuple[PoolInfo, Vacancy] | None:
-        """Look where tasks have just finished, and on a few more nodes. With a place, drop the loans."""
+        """Look where tasks have just finished, and on a few more nodes.
+
+        With a place, drop the Pool's own loans, and those of others that wait for a long task.
+        """
         if whole.replicas or whole.claims or not self._is_next_in_its_team(whole) or self._has_hope(whole):
             return None
         state, checkpoint = self._state, self._state.checkpoint()
-        if loans := [loan for part in whole.parts for loan in part.loans]:
+        others = (pool for pool in state.dirty.pools if pool.whole is not whole)
+        stalled = [loan for pool in others for loan in pool.loans if self._is_stalled(loan)]
+        if loans := [*(loan for part in whole.parts for loan in part.loans), *stalled]:
             for loan in loans:
                 state.unbook(loan)
             cancel_needless_marks(state, self._time)
@@ -59,7 +66,7 @@ class TurnSearch:
                 for node in (*(w.node for w in finished), *islice(part.nodes.open.values(), MAX_NODES))
                 if node is not None and node.name in part.nodes.open
             }
-            if vacancy := self._search(part, able):
+            if vacancy := self._search(part, able) or self._search(part, _with_own(part, able), trades=True):
                 self._victims.undo(dropped)
                 return part, vacancy
         self._victims.undo(checkpoint)
@@ -74,25 +81,26 @@ class TurnSearch:
     def _has_hope(self, whole: WholePool) -> bool:
         """Whether it has booked room that no long task is in the way of, and no change of share can take."""
         return any(
-            loan.due != SOMEDAY
-            or not any(
-                w.departure and w.due == SOMEDAY and _is_long(w, self._time)
-                for w in loan.node.workers.values()
-            )
+            not self._is_stalled(loan)
             for part in whole.parts
             for loan in part.loans
             if loan.due != SOMEDAY or loan.node in part.nominated_nodes
         )
 
+    def _is_stalled(self, loan: Booking) -> bool:
+        """Whether the loan waits for a long task, which may never end."""
+        going = (worker for worker in loan.node.workers.values() if worker.departure)
+        return loan.due == SOMEDAY and any(w.due == SOMEDAY and _is_long(w, self._time) for w in going)
+
     def _ends_soon(self, worker: WorkerInfo, pool: PoolInfo) -> bool:
         """Whether the pool may collect the worker's room, which it may not while it lends what it has."""
         return worker.busy and not (_is_long(worker, self._time) or pool.lends_room)
 
-    def _search(self, pool: PoolInfo, able: dict[NodeInfo, list[WorkerInfo]]) -> Vacancy | None:
+    def _search(self, pool: PoolInfo, able: _Able, *, trades: bool = False) -> Vacancy | None:
         state, victims = self._state, self._victims
         checkpoint, found = state.checkpoint(), []
         for node, workers in able.items():
-            if fits(pool.size, node.size) and (movers := self._clear(pool, node, workers)):
+            if fits(pool.size, node.size) and (movers := self._clear(pool, node, workers, trades=trades)):
                 found.append(Vacancy(node, movers))
             state.undo(checkpoint)
         found.sort(key=lambda each: (max(map(_remaining, each.movers)), len(each.movers)))
@@ -103,11 +111,19 @@ class TurnSearch:
             victims.undo(checkpoint)
         return None
 
-    def _clear(self, pool: PoolInfo, node: NodeInfo, workers: Iterable[WorkerInfo]) -> list[WorkerInfo]:
-        """Remove as many of these workers as it takes for the pool's to fit. Return none if that fails."""
+    def _clear(
+        self, pool: PoolInfo, node: NodeInfo, workers: Iterable[WorkerInfo], *, trades: bool
+    ) -> list[WorkerInfo]:
+        """Remove as many of these workers as it takes for the pool's to fit. Return none if that fails.
+
+        A team that `trades` a borrowed worker for the pool's is having its turn already, so outsiders make
+        way whatever they have borrowed. Otherwise its small pools would use up every turn of its big one.
+        """
         state, victims, movers = self._state, self._victims, []
         able = (w for w in workers if w.stage.is_running and not w.allocation and victims.is_candidate(w))
-        for worker in sorted(able, key=_remaining):
+        for worker in sorted(
+            able, key=lambda w: (trades and w.pool.tenant is not pool.tenant, _remaining(w))
+        ):
             holder = worker.pool
             if (
                 self._is_in_the_way(worker, pool, node)
@@ -115,7 +131,14 @@ class TurnSearch:
                 and not self._is_due_its_room(holder, pool)
             ):
                 checkpoint = state.checkpoint()
-                if victims.remove(worker, "RoomNeeded", _TIER) and self._comes_before(pool, worker.pool):
+                is_traded = (
+                    trades
+                    and holder.tenant is not pool.tenant
+                    and any(w.pool.tenant is pool.tenant for w in movers)
+                )
+                if victims.remove(worker, "RoomNeeded", _TIER) and (
+                    is_traded or self._comes_before(pool, holder)
+                ):
                     movers.append(worker)
                 else:
                     state.undo(checkpoint)
@@ -128,12 +151,13 @@ class TurnSearch:
         """Whether the turn would leave room in a reservation, for which somebody would then be evicted.
 
         Nor may a pool that `collects` the room of several workers keep it empty while a reservation waits.
-        Workers that go when they finish count as gone, or several turns would each spend the same surplus.
+        Workers that go soon count as gone, or several turns would each spend the same surplus.
         """
         pools, team, usage = self._state.pools, pool.tenant.quota, TrialUsage()
         usage.add(team, pool.size)
         for each in pools:
-            usage.add(each.tenant.quota, each.size, -len(each.workers.marked) - len(each.workers.draining))
+            going = chain(each.workers.marked, each.workers.draining.values())
+            usage.add(each.tenant.quota, each.size, -sum(not _is_long(w, self._time) for w in going))
         for level in holder.tenant.quota.path:
             if level in team.path:
                 if collects and not level.would_borrow(holder.size):
@@ -155,9 +179,13 @@ class TurnSearch:
         departments = [each for each in levels if each.reserved_workers(holder.size)]
         if not departments or holder.workers.staying > holder.sizing.covered:
             return False
-        beyond = (p for p in self._state.dirty.pools if p.workers.replicas > p.sizing.share)
-        inside = (p for p in beyond if departments[0] in p.tenant.quota.path)
-        return not any(_is_long(worker, self._time) for p in inside for worker in p.workers.all.values())
+        usage = TrialUsage()
+        usage.add(holder.tenant.quota, holder.size, -1)
+        for each in self._state.dirty.pools:
+            if (surplus := each.workers.replicas - each.sizing.share) > 0:
+                ending = sum(not _is_long(worker, self._time) for worker in each.workers.all.values())
+                usage.add(each.tenant.quota, each.size, -min(surplus, ending))
+        return any(usage.has_room(each, holder.size) for each in departments)
 
     def _is_in_the_way(self, worker: WorkerInfo, pool: PoolInfo, node: NodeInfo) -> bool:
         """Whether it holds something that the node, the grid or a borrow limit lacks for the pool."""
@@ -209,14 +237,9 @@ def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo
     if not (waiting and any(w.busy and not _is_long(w, time) for w in chain(siblings, outsiders))):
         return False
     checkpoint, before = state.checkpoint(), victims.accounts.recount()
-    noticed = sum(len(pool.workers.noticed) for pool in state.pools)
     state.remove(worker, "RoomNeeded", time)
     after = victims.accounts.recount()
-    for pool in waiting:
-        scale_up = ScaleUp(state, victims, None, pool, CapacityTier.GUARANTEED, time)
-        for _ in range(after.get(pool, 0) - before.get(pool, 0)):
-            scale_up.add()
-    evicts = sum(len(pool.workers.noticed) for pool in state.pools) > noticed
+    evicts = would_evict(state, victims, {p: after.get(p, 0) - before.get(p, 0) for p in waiting}, time)
     victims.undo(checkpoint)
     victims.accounts.recount()
     return evicts
@@ -226,6 +249,10 @@ def has_its_turn_soon(pool: PoolInfo, time: float) -> bool:
     """Whether a starving pool has been given room that no long task keeps it from."""
     there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
     return pool.whole.turn is pool and not any(w.stage.is_draining and _is_long(w, time) for w in there)
+
+
+def _with_own(pool: PoolInfo, able: _Able) -> _Able:
+    return {node: each for node, each in able.items() if any(w.pool.tenant is pool.tenant for w in each)}
 
 
 def _is_long(worker: WorkerInfo, time: float) -> bool:

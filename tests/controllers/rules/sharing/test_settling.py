@@ -1,0 +1,99 @@
+"""Under a steady demand every borrower has a turn, and neither turns nor moves keep evicting."""
+
+from dataclasses import replace
+
+from sublet.controllers.scaler.quota.history import HALF_LIFE_S
+from tests.scenario import Scenario, department, flavors, gpus, node, pool, tenant
+
+
+def test_a_loan_that_waits_for_an_endless_task_keeps_no_room_from_a_starving_pool():
+    grid = Scenario(
+        tenant("service", pool(size={"cpu": 1, "memory": 6}), reserved=0),
+        tenant("batch", pool(max_replicas=1), reserved=0),
+        tenant("large", pool(size={"cpu": 2, "memory": 6}), reserved=0, weight=100),
+        tenant("late", pool(size=2), reserved=0),
+        capacity={"cpu": 3, "memory": 8},
+    )
+    grid.submit("service").submit("batch", 60, seconds=700).run(until=10).submit("large").run(until=20)
+    grid.submit("late", seconds=100).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("late")
+    assert not grid.served
+
+
+def test_a_marked_worker_with_an_endless_task_does_not_make_its_teams_other_worker_reserved():
+    grid = Scenario(
+        tenant("team", pool("train", size={"cpu": 1} | gpus(1)), pool("service", size=3), reserved=4),
+        tenant("web", pool(size=3), reserved=0, weight=100),
+        tenant("late", pool(size={"cpu": 1} | gpus(1)), reserved=0),
+        nodes=[node("plain", 6), node("gpu", {"cpu": 1} | gpus(1))],
+    )
+    grid.submit("train", 60, seconds=700).submit("service", 2).run(until=10).submit("web").run(until=20)
+    grid.submit("late", seconds=100).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("late")
+    assert not grid.served
+
+
+def test_a_department_that_borrows_for_good_gives_a_starving_pool_a_turn():
+    pools = pool("big", size=2, max_replicas=1, flavors=["fast"]), pool("small", flavors=["slow"])
+    grid = Scenario(
+        department("research", reserved=3),
+        tenant("team", *pools, parent="research", reserved=3),
+        tenant("late", pool(size=3, flavors=["fast", "slow"]), reserved=0),
+        tenant("other", reserved=0),
+        nodes=[node("f", 3, flavor="fast"), *(node(f"s{n}", 2, flavor="slow") for n in range(3))],
+        flavors=flavors("fast", "slow"),
+    )
+    grid.submit("big", 60, seconds=700).submit("small", 4).run(until=10)
+    grid.submit("late", seconds=100).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("late")
+    assert not grid.served
+
+
+def test_a_teams_small_pool_does_not_use_up_every_turn_of_its_big_one():
+    grid = Scenario(
+        tenant("team", pool("small", max_replicas=1), pool("big", size=2), reserved=0, weight=0.5),
+        tenant("web", pool(max_replicas=2), reserved=1),
+        capacity=3,
+    )
+    grid.submit("small", 60, seconds=700).submit("web", 60, seconds=700).run(until=10)
+    grid.submit("big", seconds=100).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("big")
+    assert not grid.served
+
+
+def test_no_worker_is_moved_for_a_claim_that_would_only_displace_another_teams_reserved_worker():
+    pools = pool("train", max_replicas=1, flavors=["fast"]), pool("batch", size=3, max_replicas=1)
+    grid = Scenario(
+        tenant("first", *pools, reserved=1),
+        tenant("plain", pool(size=2), reserved=2),
+        tenant("second", pool(size=3, flavors=["fast"]), reserved=3),
+        nodes=[node("f", 3, flavor="fast"), node("s", 3, flavor="slow")],
+        flavors=flavors("fast", "slow"),
+    )
+    grid.submit("train", 60, seconds=700).submit("batch", 60, seconds=700).run(until=10)
+    grid.submit("plain", 60, seconds=300).run(until=20)
+    assert grid.nodes_of("plain") == {"f": 1}
+    grid.submit("second", 60, seconds=700).run(until=HALF_LIFE_S)
+    assert grid.workers["train"] == 1
+    assert not grid.served
+
+
+def test_a_reserved_worker_does_not_move_for_a_borrower_before_its_place_is_free():
+    grid = Scenario(
+        tenant("owner", pool(size=2, min_replicas=1), reserved=2),
+        tenant("old", pool(size=4, flavors=["slow"]), reserved=0, weight=0.01),
+        tenant("web", pool(size=2), reserved=0),
+        tenant("small", pool(size=2, flavors=["slow"]), reserved=0),
+        tenant("large", pool(size=3, flavors=["fast"]), reserved=0),
+        nodes=[node("wide", 3, flavor="fast")],
+        flavors=flavors("fast", "slow"),
+    )
+    grid.cluster.admission = lambda pod: replace(pod, grace_s=HALF_LIFE_S) if pod.deployment == "old" else pod
+    grid.run(until=10)
+    for each in node("shared", 4, flavor="slow"), node("narrow", 2):
+        grid.cluster.put_node(each)
+    grid.submit("old", 9, seconds=120).submit("web").run(until=20)
+    assert grid.nodes_of("owner") == {"wide": 1}
+    grid.submit("small").submit("large").run(until=1000)
+    assert grid.starts("large")
+    assert not grid.served
