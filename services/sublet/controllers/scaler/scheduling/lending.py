@@ -129,11 +129,11 @@ class RoomLender:
         """The tenant's workers beyond their shares, if without them the pool could book one more claim.
 
         If that claim had no place, backfill would start these workers again as soon as they had gone.
-        An equal pool with tasks beyond its share only takes turns with this one, and a turn evicts nobody.
+        An equal pool with waiting tasks only takes turns with this one, and a turn must evict nobody.
         """
         state, tenant = self._state, pool.tenant
         above = [p for p in tenant.pools if p.workers.replicas > p.sizing.share and p.whole is not pool.whole]
-        above = [p for p in above if not (p.whole.needed > p.whole.share and are_equals(p, pool))]
+        above = [p for p in above if not (p.demand.has_waiting_tasks and are_equals(p, pool))]
         if not (above and any(level.covers(pool.size) for level in tenant.quota.path)):
             return []
         surplus = [worker for each in above for worker in surplus_workers(each, victims)]
