@@ -119,7 +119,7 @@ class TurnSearch:
         A team that `trades` a borrowed worker for the pool's is having its turn already, so outsiders make
         way whatever they have borrowed. Otherwise its small pools would use up every turn of its big one.
         """
-        state, victims, movers = self._state, self._victims, []
+        state, victims, movers = self._state, self._victims, list[WorkerInfo]()
         able = (w for w in workers if w.stage.is_running and not w.allocation and victims.is_candidate(w))
         for worker in sorted(
             able, key=lambda w: (trades and w.pool.tenant is not pool.tenant, _remaining(w))
