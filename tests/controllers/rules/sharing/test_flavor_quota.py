@@ -123,3 +123,13 @@ def test_a_pool_claims_its_departments_other_flavor_when_its_share_has_no_place_
     grid.submit("plain").submit("sibling").submit("outsider", 4).run(until=100).submit("a")
     assert grid.run(until=100 + 195).workers == {"sibling": 1, "a": 1, "plain": 1, "outsider": 3}
     assert len(grid.run(until=2000).served) == 1
+
+
+def test_asking_for_gpus_that_it_does_not_reserve_costs_a_tenant_none_of_its_reserved_cores():
+    """The other tenant's GPU workers take cores in the same way, without reserving any."""
+    a = tenant("a", pool("plain"), pool("gpu", size=GPU_WORKER), reserved=8)
+    b = tenant("b", pool(size={"cpu": 2} | gpus(1)), reserved=gpus(4))
+    grid = Scenario(a, b, capacity={"cpu": 10} | gpus(4))
+    grid.submit("b", 4).run(until=100).submit("plain", 8).submit("gpu").run(until=100 + 200)
+    assert grid.workers["plain"] + grid.workers["gpu"] == 8
+    assert grid.run(until=2000).workers["b"] == 1

@@ -5,7 +5,7 @@ keep their flavors and win a tie for a scarce unreserved resource.
 A plan then moves workers towards it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -97,7 +97,7 @@ def _share_shortage(
 ) -> None:
     """Reserved workers also need resources that their reservations do not name, and there is too little.
 
-    A team goes last if it needs a short resource that only others reserve, so it cannot take that from them.
+    A pool goes last if it needs a short resource that only others reserve, so it cannot take that from them.
     """
     axes = len(capacity)
     named = {
@@ -112,11 +112,19 @@ def _share_shortage(
     rivals = [i for i in tree.teams if any(map(min, guaranteed[i].used, short))]
     free = minus(capacity, total([guaranteed[i].used for i in set(tree.teams).difference(rivals)], axes))
     contested = tuple(map(min, short, tree.booked))
-    is_last = {i: _needs_unnamed(tenants[i], contested) for i in rivals}
-    free = _deal_to_teams(capacity, tenants, tree, guaranteed, [i for i in rivals if not is_last[i]], free)
+    stages = {i: _in_two_stages(tenants[i], contested) for i in rivals}
+    first = {i: demand for i, (demand, _) in stages.items() if demand}
+    early = {i: for_team(i, demand, capacity, tree.booked, capacity) for i, demand in first.items()}
+    free = _deal_to_teams(capacity, first, first, tree, early, free)
     set_aside = tuple(map(min, total(named.values(), axes), at_least_zero(free)))
-    last = [i for i in rivals if is_last[i]]
-    _deal_to_teams(capacity, tenants, tree, guaranteed, last, minus(free, set_aside))
+    last = {i: demand for i, (_, demand) in stages.items() if demand}
+    for i, dealt in early.items():
+        if i in last:
+            last[i] = last[i]._replace(committed=dealt.used)
+            free = plus(free, dealt.used)
+        else:
+            guaranteed[i] = dealt
+    _deal_to_teams(capacity, {i: tenants[i] for i in last}, last, tree, guaranteed, minus(free, set_aside))
 
     free = minus(capacity, total([guaranteed[i].held_back for i in tree.teams], axes))
     promised = total(named.values(), axes)
@@ -129,32 +137,53 @@ def _share_shortage(
         free = minus(free, minus(guaranteed[i].held_back, total([each.held_back for each in below], axes)))
 
 
-def _needs_unnamed(team: TenantDemand, resources: Size) -> bool:
-    """Whether the team wants any of these resources although its reservation does not name it."""
-    wanted = [team.committed, *[each.size for each in team.requests if each.workers or each.minimum]]
-    unnamed = [axis for axis, own in enumerate(team.quota.reserved) if own is None and resources[axis]]
-    return any(size[axis] for size in wanted for axis in unnamed)
+def _in_two_stages(team: TenantDemand, contested: Size) -> tuple[TenantDemand | None, TenantDemand | None]:
+    """The demand of the Pools whose contested resources the reservation names, and that of the others."""
+    unnamed = [axis for axis, own in enumerate(team.quota.reserved) if own is None and contested[axis]]
+    if any(team.committed[axis] for axis in unnamed):
+        return None, team
+    pools = [i - each.part.place if each.part else i for i, each in enumerate(team.requests)]
+    wanting = {pool for pool, each in zip(pools, team.requests, strict=True) if each.workers or each.minimum}
+    late = {
+        pool
+        for pool, each in zip(pools, team.requests, strict=True)
+        if pool in wanting and any(each.size[axis] for axis in unnamed)
+    }
+    if not late or len(late) == len(wanting):
+        return (None, team) if late else (team, None)
+
+    def only(*, is_late: bool) -> TenantDemand:
+        requests = [
+            each if (pool in late) == is_late else each._replace(minimum=0, workers=0)
+            for pool, each in zip(pools, team.requests, strict=True)
+        ]
+        return team._replace(requests=tuple(requests))
+
+    return only(is_late=False), only(is_late=True)
 
 
 def _deal_to_teams(
     capacity: Size,
-    tenants: Sequence[TenantDemand],
+    teams: Mapping[int, TenantDemand],
+    competing: Mapping[int, TenantDemand],
     tree: _Tree,
     guaranteed: dict[int, Guaranteed],
-    teams: list[int],
     free: Size,
 ) -> Size:
-    """Each worker goes to the team that has the least part of its reservation. Return what is left."""
+    """Each worker goes to the team that has the least part of its reservation. Return what is left.
+
+    A team wins capacity with its `competing` demand, and then divides that among all its pools.
+    """
     wanted = total([guaranteed[i].used for i in teams], len(capacity))
     if fits(wanted, free):
         return minus(free, wanted)
     short = tuple([n > have for n, have in zip(wanted, free, strict=True)])
-    rivals: dict[int, Borrower] = {i: contender(i, tenants[i], short) for i in teams}
+    rivals: dict[int, Borrower] = {i: contender(i, competing[i], short) for i in teams}
     free = water_fill(rivals, minus(free, total([each.used for each in rivals.values()], len(capacity))))
-    for i in sorted(teams, key=lambda i: tenants[i].since):
+    for i in sorted(teams, key=lambda i: teams[i].since):
         most = plus(rivals[i].used, at_least_zero(free))
         if not fits(guaranteed[i].used, most):
-            guaranteed[i] = for_team(i, tenants[i], capacity, tree.booked, most)
+            guaranteed[i] = for_team(i, teams[i], capacity, tree.booked, most)
         free = minus(plus(free, rivals[i].used), guaranteed[i].used)
     return free
 
