@@ -92,6 +92,8 @@ def known_fault(seed, reason):
         pytest.param(3848, id="a team that reserves no GPU and its department's GPU worker need one core"),
         pytest.param(929, id="a marked worker's endless task makes another look reserved"),
         pytest.param(1743, id="a department that borrows for good would never claim its worker back"),
+        pytest.param(2503, id="a sibling's GPU worker would claim the room of a starving pool's turn"),
+        pytest.param(2715, id="a worker that is moved with no place would claim one hours later"),
         pytest.param(4275, id="a lower floor of one resource would make a borrowed core look reserved"),
         pytest.param(2954, id="a department with only a total limits a flavor that its teams reserve"),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),

@@ -97,3 +97,18 @@ def test_a_reserved_worker_does_not_move_for_a_borrower_before_its_place_is_free
     grid.submit("small").submit("large").run(until=1000)
     assert grid.starts("large")
     assert not grid.served
+
+
+def test_siblings_that_pass_a_departments_gpu_round_leave_a_turn_to_a_plain_pool():
+    gpu_worker = {"cpu": 2} | gpus(1)
+    grid = Scenario(
+        department("research", reserved={"cpu": 3} | gpus(1)),
+        tenant("speech", pool(size=gpu_worker), parent="research", reserved=0),
+        tenant("vision", pool(size=gpu_worker), parent="research", reserved=0),
+        tenant("text", pool(size=3), parent="research", reserved=0),
+        capacity={"cpu": 3} | gpus(1),
+    )
+    grid.submit("speech", 60, seconds=700).submit("vision", 60, seconds=700).run(until=10)
+    grid.submit("text", seconds=100).run(until=3 * HALF_LIFE_S)
+    assert grid.starts("text")
+    assert not grid.served

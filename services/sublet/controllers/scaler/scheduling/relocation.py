@@ -16,7 +16,7 @@ from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.move_trial import MoveTrial, Vacancy, hiding
-from sublet.controllers.scaler.scheduling.turns import TurnSearch
+from sublet.controllers.scaler.scheduling.turns import StarvingQueue, TurnSearch, waits_for_the_turn
 from sublet.controllers.scaler.sizes import fits
 
 FIRST_RETRY_S = 5
@@ -25,8 +25,6 @@ MAX_MOVE_BACKOFF_S = 3600
 """Moves that gain a pool nothing are repeated ever more slowly, to avoid livelock."""
 MAX_WORKERS = 64
 """For how many of a pool's workers room is made at a time."""
-MAX_STARVING = 8
-"""For how many starving Pools one plan looks for a place. The next plan goes on with the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +83,7 @@ class Relocator:
         self._rows = rows
         self._nominations = {p: self._restore(p, rows[p.id]) for p in state.pools if p.id in rows}
         self._turns: dict[WholePool, None] = {}
+        self._starving = StarvingQueue()
         self.due: float | None = None
         """When a trial is due that the last plan had to put off."""
 
@@ -107,14 +106,16 @@ class Relocator:
     def keep_out(self, pool: PoolInfo, *, only_turns: bool = False) -> AbstractContextManager[None]:
         """Hide nominated room from the pool, and the places that workers move to if it only borrows.
 
-        With `only_turns`, hide just the nodes that its team is giving up to another borrower.
+        With `only_turns`, hide just the nodes on which another borrower has its turn.
         """
         own_turn = pool.nominated_nodes if pool.whole.turn is pool else []
         hidden = [
             (node, node.size if has_had_turn else waiting.size)
             for waiting, each in self._nominations.items()
             if waiting.nominated_nodes and waiting is not pool
-            for has_had_turn in [each.has_had_its_turn(pool, waiting)]
+            for has_had_turn in [
+                each.has_had_its_turn(pool, waiting) or waits_for_the_turn(self._state, pool, waiting)
+            ]
             if has_had_turn or (not only_turns and each.excludes(pool, waiting))
             for node in waiting.nominated_nodes
             # Two borrowers that wait for one node must not keep each other off it.
@@ -163,15 +164,16 @@ class Relocator:
         """Give these Pools a turn, whatever their shares. Return whether any room changes hands."""
         has_moved = False
         for whole in list(self._turns):
+            if whole.busy:
+                self._starving.forget(whole)
             if whole.busy or not (whole.needed and (whole.loans or whole.replicas)):
                 whole.turn = None
                 del self._turns[whole]
                 # Its department may now claim the room that was kept for a turn which came to nothing.
                 has_moved |= bool(whole.first.tenant.parent) and not whole.replicas
         search = TurnSearch(self._state, victims, time)
-        for _ in range(min(len(starving), MAX_STARVING) if finished else 0):
-            starving.rotate(-1)
-            if found := search.for_starving(starving[-1], set(finished)):
+        for whole, overrules in self._starving.take(starving, time, has_chance=bool(finished)):
+            if found := search.for_starving(whole, set(finished), overrules=overrules):
                 pool, vacancy = found
                 pool.whole.turn = pool
                 self._turns[pool.whole] = None
@@ -266,7 +268,7 @@ class Relocator:
         moved = [
             victims.drain(worker) if worker.busy else victims.remove(worker, "RoomNeeded", tier)
             for worker in going
-            if worker.stage.takes_tasks
+            if worker.stage.takes_tasks and not waits_for_the_turn(self._state, pool, worker.pool)
         ]
         each.has_moved = any(moved)
         wait_s = each.backoff_s if each.has_moved else min(each.backoff_s, MAX_RETRY_S)

@@ -5,7 +5,8 @@ node. They then take turns there, as their tasks finish. A Pool can also starve 
 flavor where it has no place, or is kept for a worker that has none. After a long wait it has a turn anyway.
 """
 
-from collections.abc import Collection, Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -16,14 +17,47 @@ from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, SOMEDAY
 from sublet.controllers.scaler.preemption.cancellation import cancel_needless_marks
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.claims import TrialUsage
-from sublet.controllers.scaler.quota.history import HALF_LIFE_S
+from sublet.controllers.scaler.quota.history import HALF_LIFE_S, period_start
+from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.move_trial import MAX_NODES, Vacancy, would_evict
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
 from sublet.controllers.scaler.sizes import fits
 
+MAX_STARVING = 8
+"""For how many starving Pools one plan looks for a place. The next plan goes on with the others."""
 _TIER = CapacityTier.FAIR_SHARE
 _Able = dict[NodeInfo, list[WorkerInfo]]
 """The workers that could make way, on each node."""
+
+
+class StarvingQueue:
+    """Tells for which starving Pools a plan looks for a place."""
+
+    def __init__(self) -> None:
+        self._period: float | None = None
+        self._since: dict[WholePool, float] = {}
+        self._overdue: deque[WholePool] = deque()
+
+    def take(
+        self, starving: deque[WholePool], time: float, *, has_chance: bool
+    ) -> Iterator[tuple[WholePool, bool]]:
+        """Yield each with whether it overrules loans, which it does once a period after its second hour."""
+        for _ in range(min(len(starving), MAX_STARVING) if has_chance else 0):
+            starving.rotate(-1)
+            yield starving[-1], False
+        if self._period != period_start(time):
+            self._period = period_start(time)
+            self._since = {whole: self._since.get(whole, time) for whole in starving}
+            if not self._overdue:
+                self._overdue.extend(
+                    whole for whole, since in self._since.items() if since <= time - HALF_LIFE_S
+                )
+        for _ in range(min(len(self._overdue), MAX_STARVING)):
+            if (whole := self._overdue.popleft()) in self._since:
+                yield whole, True
+
+    def forget(self, whole: WholePool) -> None:
+        self._since.pop(whole, None)
 
 
 @dataclass(eq=False)
@@ -44,18 +78,30 @@ class TurnSearch:
         return self._search(pool, busy)
 
     def for_starving(
-        self, whole: WholePool, finished: Collection[WorkerInfo]
+        self, whole: WholePool, finished: Collection[WorkerInfo], *, overrules: bool
     ) -> tuple[PoolInfo, Vacancy] | None:
         """Look where tasks have just finished, and on a few more nodes.
 
-        With a place, drop the Pool's own loans, and those of others that wait for a long task.
+        With a place, drop the Pool's own loans, and those of others that wait for a long task. A Pool that
+        `overrules` drops those of any pool that it comes before, since others may pass the room round.
         """
         if whole.replicas or whole.claims or not self._is_next_in_its_team(whole) or self._has_hope(whole):
             return None
         state, checkpoint = self._state, self._state.checkpoint()
         others = (pool for pool in state.dirty.pools if pool.whole is not whole)
-        stalled = [loan for pool in others for loan in pool.loans if self._is_stalled(loan)]
-        if loans := [*(loan for part in whole.parts for loan in part.loans), *stalled]:
+        weaker = [
+            loan
+            for pool in others
+            for loan in pool.loans
+            if self._is_stalled(loan)
+            or (
+                overrules
+                and loan.due == SOMEDAY
+                and not pool.whole.turn
+                and self._comes_before(whole.first, pool)
+            )
+        ]
+        if loans := [*(loan for part in whole.parts for loan in part.loans), *weaker]:
             for loan in loans:
                 state.unbook(loan)
             cancel_needless_marks(state, self._time)
@@ -162,10 +208,7 @@ class TurnSearch:
             if level in team.path:
                 if collects and not level.would_borrow(holder.size):
                     return True
-                outsiders = (p for p in pools if p.workers.replicas and level not in p.tenant.quota.path)
-                if usage.has_room(level, holder.size) and any(
-                    p.tenant.quota.can_lose(p.size, level) for p in outsiders
-                ):
+                if usage.has_room(level, holder.size) and _has_victims(self._state, level):
                     return True
                 continue
             wanting = (p for p in pools if p.sizing.needed > p.workers.replicas and p.nodes.max_workers)
@@ -245,10 +288,31 @@ def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo
     return evicts
 
 
+def waits_for_the_turn(state: GridState, pool: PoolInfo, starving: PoolInfo) -> bool:
+    """Whether the pool must leave the room of a starving pool's turn alone, even if it has a claim.
+
+    A department that lends nothing has room for its teams' claims only at each other's cost.
+    """
+    team, other = pool.tenant.quota, starving.tenant.quota
+    if starving.whole.turn is not starving or team is other or team.path[-1] is not other.path[-1]:
+        return False
+    there = (worker for node in starving.nominated_nodes for worker in node.workers.values())
+    return (
+        not any(worker.busy and worker.departure for worker in there)
+        and all(level.would_borrow(pool.size) for level in team.levels_against(other))
+        and not any(_has_victims(state, level) for level in team.path if level in other.path)
+    )
+
+
 def has_its_turn_soon(pool: PoolInfo, time: float) -> bool:
     """Whether a starving pool has been given room that no long task keeps it from."""
     there = (worker for node in pool.nominated_nodes for worker in node.workers.values())
     return pool.whole.turn is pool and not any(w.stage.is_draining and _is_long(w, time) for w in there)
+
+
+def _has_victims(state: GridState, level: TenantQuota) -> bool:
+    outsiders = (p for p in state.pools if p.workers.replicas and level not in p.tenant.quota.path)
+    return any(p.tenant.quota.can_lose(p.size, level) for p in outsiders)
 
 
 def _with_own(pool: PoolInfo, able: _Able) -> _Able:
