@@ -114,9 +114,11 @@ class GridPlanner:
     def _try_other_flavors(self, cycle: SchedulingCycle, caps: Caps, time: float, *, may_evict: bool) -> None:
         """The caps last only for a moment. The seats and claims that they bring about keep their flavors."""
         if caps:
-            self.shares.cap(caps, time)
-            cycle.claim_other_flavors(caps, may_evict=may_evict)
-            self.shares.cap({}, time)
+            self.shares.update(time)
+            if self.shares.would_shift(caps):
+                self.shares.cap(caps, time)
+                cycle.claim_other_flavors(caps, may_evict=may_evict)
+                self.shares.cap({}, time)
             cycle.cancel_lapsed()
             cycle.reclaim_reservations()
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from sublet.controllers.framework.controller import earliest
 from sublet.controllers.scaler.cache.grid import GridCache
@@ -91,6 +92,28 @@ class ShareUpdater:
         self._caps = caps
         self.update(time)
 
+    def would_shift(self, caps: Mapping[PoolInfo, int]) -> bool:
+        """Whether these caps would leave any other part of their Pools a share that it has yet to claim."""
+        demands, capped = list(self.demands()), {part.whole for part in caps}
+        tenants = {self._index[part.tenant]: part.tenant for part in caps}
+        for i, tenant in tenants.items():
+            requests = (
+                self._requests_of(pool, usable_workers(pool), caps)
+                if pool in capped
+                else self._requests[pool]
+                for pool in self._pools[tenant]
+            )
+            demands[i] = demands[i]._replace(requests=tuple(chain.from_iterable(requests)))
+        entitlements = self._divide(demands)
+        return any(
+            share + part.workers.dedicated > part.workers.replicas + len(part.claims)
+            for i, tenant in tenants.items()
+            for part, share in zip(
+                tenant.pools, by_part(demands[i].requests, entitlements[i].shares), strict=True
+            )
+            if part.whole in capped and part not in caps
+        )
+
     def pass_over(self, stranded: Iterable[PoolInfo]) -> None:
         """A turn that cannot be used still counts, or the share would be kept from others for ever."""
         levels: set[TenantInfo] = set()
@@ -123,13 +146,13 @@ class ShareUpdater:
             state.dirty.add(pool.first.tenant)
         while self._must_divide:
             self._must_divide = False
-            for tenant, entitlement in zip(state.tenants, self._divide(), strict=True):
+            for tenant, entitlement in zip(state.tenants, self._divide(self.demands()), strict=True):
                 if entitlement != tenant.quota.entitlement or tenant in self._to_apply:
                     self._apply(tenant, entitlement)
         self._record_use(state.dirty.tenants)
 
-    def _divide(self) -> list[Entitlement]:
-        question = self._capacity, list(self.demands())
+    def _divide(self, demands: list[TenantDemand]) -> list[Entitlement]:
+        question = self._capacity, list(demands)
         for earlier, entitlements in self._divisions:
             if earlier == question:
                 return entitlements
@@ -171,8 +194,7 @@ class ShareUpdater:
             if self._dedicated[part] != part.workers.dedicated:
                 self._dedicated[part] = part.workers.dedicated
                 self._on_quota_change(tenant)
-        recent = self._history.recent(pool.first.key, self._time) if len(self._pools[tenant]) > 1 else 0
-        old, new = self._requests.get(pool), requests_of(pool, workers, recent, self._caps)
+        old, new = self._requests.get(pool), self._requests_of(pool, workers, self._caps)
         (self._short.add if new[0].workers + pool.dedicated > pool.share else self._short.discard)(pool)
         if new == old:
             return
@@ -185,6 +207,11 @@ class ShareUpdater:
             self._must_divide |= backlog < 1
             if old and [each.size for each in old] != [each.size for each in new]:
                 self._to_apply[tenant] = None
+
+    def _requests_of(self, pool: WholePool, workers: int, caps: Mapping[PoolInfo, int]) -> Requests:
+        has_siblings = len(self._pools[pool.first.tenant]) > 1
+        recent = self._history.recent(pool.first.key, self._time) if has_siblings else 0
+        return requests_of(pool, workers, recent, caps)
 
     def _apply(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
         self._to_apply.pop(tenant, None)
