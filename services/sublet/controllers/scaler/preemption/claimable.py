@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
 
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.model import PoolInfo
@@ -78,13 +76,20 @@ def in_order_of_claims(
     while levels:
         for level in levels:
             asking = [pool for pool in waiting.pop(level) if asks(pool, level)]
-            ranked = [(level.precedence(pool.size), pool) for pool in asking]
-            if len(ranked) > 1:
-                ranked.sort(key=lambda each: (-each[0], -each[1].spec.priority))
-            for precedence, alike in groupby(ranked, itemgetter(0)):
-                if precedence:
-                    yield level, [pool for _, pool in alike]
+            for alike in _by_precedence(level, asking):
+                yield level, alike
             if level.parent and (asking := [pool for pool in asking if asks(pool, level.parent)]):
                 waiting[level.parent] += asking
         deepest = max([len(level.path) for level in waiting], default=0)
         levels = [level for level in waiting if len(level.path) == deepest]
+
+
+def _by_precedence(level: TenantQuota, pools: list[PoolInfo]) -> list[list[PoolInfo]]:
+    """The pools that the reservation covers, in groups of equal precedence, and in those by priority."""
+    covered = [pool for pool in pools if level.covers(pool.size)]
+    if len(covered) < 2:
+        return [covered] if covered else []
+    groups: defaultdict[int, list[PoolInfo]] = defaultdict(list)
+    for pool in sorted(covered, key=lambda pool: -pool.spec.priority):
+        groups[level.precedence(pool.size)].append(pool)
+    return [groups[precedence] for precedence in sorted(groups, reverse=True)]

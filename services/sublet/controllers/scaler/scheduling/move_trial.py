@@ -116,7 +116,8 @@ class MoveTrial:
     def _vacancies(self, pool: PoolInfo, tier: CapacityTier) -> Iterator[Vacancy]:
         """Judge nodes by sizes alone. The best needs the fewest more busy workers to be drained."""
         nodes = (node for node in pool.nodes.open.values() if fits(pool.size, node.size))
-        by_node = [ways for node in nodes if (ways := list(self._vacancies_on(node, pool, tier)))]
+        on_nodes = (self._vacancies_on(node, pool, tier) for node in nodes)
+        by_node = [(best, others) for others in on_nodes if (best := next(others, None))]
 
         def cost(vacancy: Vacancy) -> tuple[int, int, int, str]:
             new = [worker for worker in vacancy.movers if not worker.stage.is_draining]
@@ -124,7 +125,8 @@ class MoveTrial:
             return sum(worker.busy for worker in new), working, len(new), vacancy.node.name
 
         seen = set()
-        for vacancy in chain.from_iterable(sorted(by_node, key=lambda ways: cost(ways[0]))):
+        by_node.sort(key=lambda ways: cost(ways[0]))
+        for vacancy in chain.from_iterable(chain([best], others) for best, others in by_node):
             if (kind := tuple(worker.pool for worker in vacancy.movers)) not in seen:
                 seen.add(kind)
                 yield vacancy
@@ -138,8 +140,8 @@ class MoveTrial:
             if worker.stage.is_preemptible and worker.pool.whole is not pool.whole
             if self._victims.is_candidate(worker, tier)
         ]
-        if reclaims:
-            evictable = _wholly_borrowed(workers, self._victims.accounts.of_claim(pool, len(pool.claims)))
+        account = self._victims.accounts.of_claim(pool, len(pool.claims)) if reclaims else None
+        if account and (evictable := _wholly_borrowed(workers, account)):
             spare = plus(spare, total([worker.size for worker in evictable], len(spare)))
             workers = [worker for worker in workers if worker not in evictable]
         # A drain cannot be taken back, so these go in any case, and need their places.
@@ -175,9 +177,10 @@ class MoveTrial:
             is_departments = team.borrows(pool.size) and not team.yields_to(waiting.tenant.quota, pool.size)
             return bool(pool.whole.turn) or (is_departments and pool.below_share < 0)
         # A department's claim is no stronger than those of its teams, so a new worker first has its turn.
-        account = self._victims.accounts.of_claim(waiting, len(waiting.claims))
         is_new = not (worker.busy or worker in self._finished) and pool.demand.has_waiting_tasks
-        return is_new and pool.below_share >= 0 and account in team.path[1:]
+        if not (is_new and pool.below_share >= 0):
+            return False
+        return self._victims.accounts.of_claim(waiting, len(waiting.claims)) in team.path[1:]
 
     def _with_surplus(self, pool: PoolInfo, movers: list[WorkerInfo]) -> Iterator[list[WorkerInfo]]:
         """If the grid is short as well, reserved workers beyond their pool's share may have to go too."""
@@ -273,6 +276,8 @@ def _move_order(worker: WorkerInfo) -> tuple[bool, bool, Size, float]:
 
 def _wholly_borrowed(workers: list[WorkerInfo], claimant: TenantQuota) -> set[WorkerInfo]:
     """The workers of each pool that could lose all of them to the claimant."""
+    if not any(pool.tenant.quota.can_lose(pool.size, claimant) for pool in {each.pool for each in workers}):
+        return set()
     usage, kept = TrialUsage(after_notices=True), set()
     for pool, count in Counter(worker.pool for worker in workers).items():
         usage.add(pool.tenant.quota, pool.size, 1 - count)
@@ -289,6 +294,8 @@ def _cover(lack: Size, workers: list[WorkerInfo]) -> list[WorkerInfo] | None:
     """The first workers that free enough together, without any that a later one has made needless."""
     chosen = []
     for worker in dict.fromkeys(workers):
+        if max(lack) <= 0:
+            break
         if any(map(min, at_least_zero(lack), worker.size)):
             chosen.append(worker)
             lack = minus(lack, worker.size)
