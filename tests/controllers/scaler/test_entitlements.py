@@ -1,4 +1,4 @@
-"""`divide` skips and caches long stretches of the deal. It must end where one worker at a time would."""
+"""`Divider` skips and caches long stretches of the deal. It must end where one worker at a time would."""
 
 from fractions import Fraction
 from random import Random
@@ -7,7 +7,7 @@ import pytest
 
 from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.quota.demand import Quota, TenantDemand
-from sublet.controllers.scaler.quota.entitlements import divide
+from sublet.controllers.scaler.quota.entitlements import Divider
 from sublet.controllers.scaler.quota.pool_allocator import FlavorPart, PoolRequest
 
 
@@ -167,8 +167,29 @@ def random_grid(random, depth):
 def test_shares_are_as_if_dealt_one_worker_at_a_time(depth, seeds):
     for seed in range(seeds):
         capacity, tenants = random_grid(Random(seed), depth)
-        shares = [list(due.shares) for due in divide(capacity, tenants)]
+        shares = [list(due.shares) for due in Divider().divide(capacity, tenants)]
         assert shares == Deal(capacity, tenants).shares(), f"seed {seed}"
+
+
+@pytest.mark.parametrize("depth", [0, 3])
+def test_a_division_does_not_depend_on_the_earlier_ones(depth):
+    divider = Divider()
+    for seed in range(30):
+        capacity, tenants = random_grid(random := Random(seed), depth)
+        for _ in range(8):
+            tenant = tenants[i := random.randrange(len(tenants))]
+            workers, halved = random.choice([0, 3, 200]), tuple(n // 2 for n in tenant.quota.reserved)
+            tenants[i] = random.choice(
+                [
+                    tenant._replace(requests=tuple(r._replace(workers=workers) for r in tenant.requests)),
+                    tenant._replace(recent=random.random()),
+                    tenant._replace(quota=tenant.quota._replace(reserved=halved)),
+                    tenant._replace(parent=None),
+                ]
+            )
+            if random.random() < 0.2:
+                capacity = tuple(n // 2 for n in capacity)
+            assert divider.divide(capacity, tenants) == Divider().divide(capacity, tenants), f"seed {seed}"
 
 
 def test_reservations_that_collide_in_an_unreserved_resource_get_equal_parts_of_their_own():
@@ -176,8 +197,8 @@ def test_reservations_that_collide_in_an_unreserved_resource_get_equal_parts_of_
         quota = Quota((cores, None), 1, (UNLIMITED,) * 2, (UNLIMITED,) * 2)
         return TenantDemand(quota, (PoolRequest((1, 1), 0, 0, 100),), (0, 0))
 
-    assert [due.shares for due in divide((30, 15), [team(10), team(20)])] == [(5,), (10,)]
-    assert [due.shares for due in divide((30, 15), [team(20), team(10)])] == [(10,), (5,)]
+    assert [due.shares for due in Divider().divide((30, 15), [team(10), team(20)])] == [(5,), (10,)]
+    assert [due.shares for due in Divider().divide((30, 15), [team(20), team(10)])] == [(10,), (5,)]
 
 
 @pytest.mark.parametrize(("since", "expected"), [((1, 2), [(10,), (5,)]), ((2, 1), [(5,), (10,)])])
@@ -187,11 +208,13 @@ def test_departments_that_collide_in_an_unreserved_resource_go_by_who_has_wanted
         return TenantDemand(quota, requests, (0, 0), **fields)
 
     teams = [tenant(None, PoolRequest((1, 1), 0, 0, 100), parent=n, since=since[n]) for n in (0, 1)]
-    assert [due.shares for due in divide((20, 15), [tenant(10), tenant(10), *teams])[2:]] == expected
+    assert [
+        due.shares for due in Divider().divide((20, 15), [tenant(10), tenant(10), *teams])[2:]
+    ] == expected
 
 
 def test_the_last_of_an_unreserved_resource_stays_with_the_team_that_holds_it():
     quota = Quota((2, None), 1, (UNLIMITED,) * 2, (UNLIMITED,) * 2)
     waiting = TenantDemand(quota, (PoolRequest((1, 1), 0, 0, 1),), (0, 0), holding=(True, False))
     holder = waiting._replace(since=100, holding=(True, True))
-    assert [due.shares for due in divide((4, 1), [waiting, holder])] == [(0,), (1,)]
+    assert [due.shares for due in Divider().divide((4, 1), [waiting, holder])] == [(0,), (1,)]

@@ -30,8 +30,6 @@ class TieBreak(NamedTuple):
 
 
 Turn = tuple[float, TieBreak]
-Shares = Sequence[tuple[int, Sequence[int]]]
-"""The index of each team, with the workers of each of its requests."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,6 +54,7 @@ class Standing:
 class TeamBorrower:
     def __init__(self, allocator: PoolAllocator, standing: Standing) -> None:
         self.allocator = allocator
+        self.tenant = standing.tie.tenant
         self.used = allocator.used
         self._standing = standing
         self.wants = allocator.find_round((UNLIMITED,) * len(self.used))
@@ -112,8 +111,9 @@ class TeamBorrower:
         left = allocator.take_one(nothing) if rounds is None else allocator.take_rounds(rounds, nothing)
         return TeamBorrower(allocator, self._standing), minus(nothing, left)
 
-    def shares(self) -> Shares:
-        return [(self._standing.tie.tenant, self.allocator.counts)]
+    @property
+    def teams(self) -> Sequence["TeamBorrower"]:
+        return (self,)
 
     def _without(self, excluded: frozenset[int]) -> "TeamBorrower":
         return self if excluded == self.allocator.excluded else self._excluding(excluded)
@@ -210,12 +210,9 @@ class DepartmentBorrower:
         used = plus(self.used, size)
         return DepartmentBorrower(self._standing, self._limit, used, withheld, children, queue), taken
 
-    def shares(self) -> Shares:
-        return self._shares
-
     @cached_property
-    def _shares(self) -> Shares:
-        return [each for child in self.children for each in child.shares()]
+    def teams(self) -> Sequence[TeamBorrower]:
+        return [team for child in self.children for team in child.teams]
 
     @lru_cache(maxsize=_CACHED_STEPS)  # noqa: B019 (it is bounded)
     def _narrowed(self, able: tuple["Borrower | None", ...]) -> "DepartmentBorrower":

@@ -5,11 +5,13 @@ keep their flavors and win a tie for a scarce unreserved resource.
 A plan then moves workers towards it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
+from operator import is_not
 from typing import NamedTuple
 
-from sublet.controllers.scaler.quota.borrowers import Borrower
+from sublet.controllers.scaler.quota.borrowers import Borrower, TeamBorrower
 from sublet.controllers.scaler.quota.demand import Entitlement, TenantDemand
 from sublet.controllers.scaler.quota.fair_share import water_fill
 from sublet.controllers.scaler.quota.pool_allocator import PoolRequest
@@ -38,54 +40,88 @@ class _Tree(NamedTuple):
     """1 for each resource that anybody reserves."""
 
 
-def divide(capacity: Size, tenants: Sequence[TenantDemand]) -> list[Entitlement]:
-    tree = _tree_of(tenants)
-    guaranteed, spare = _reserve(capacity, tenants, tree)
-    borrowers = {i: borrower for i in tree.roots if (borrower := guaranteed[i].borrower)}
-    excess = total([guaranteed[i].excess for i in tree.roots], len(capacity))
-    covered = {i: tuple(shares) for borrower in borrowers.values() for i, shares in borrower.shares()}
-    water_fill(borrowers, at_least_zero(minus(spare, excess)))
-    result = [guaranteed[i].entitlement for i in range(len(tenants))]
-    for borrower in borrowers.values():
-        for i, shares in borrower.shares():
-            result[i] = Entitlement(result[i].minimums, tuple(shares), *result[i][2:-1], covered[i])
-    return result
+class Divider:
+    """Divides a grid time after time, and reserves again only on the paths from new demands to the top."""
+
+    def __init__(self) -> None:
+        self._capacity: Size = ()
+        self._tenants: Sequence[TenantDemand] = ()
+        self._tree = _tree_of(())
+        self._guaranteed: dict[int, Guaranteed] = {}
+        """What each tenant would have if no resource were short."""
+
+    def divide(self, capacity: Size, tenants: Sequence[TenantDemand]) -> list[Entitlement]:
+        guaranteed, spare = self.reserve(capacity, tenants)
+        roots = self._tree.roots
+        borrowers = {i: borrower for i in roots if (borrower := guaranteed[i].borrower)}
+        excess = total([guaranteed[i].excess for i in roots], len(capacity))
+        before = [team for borrower in borrowers.values() for team in borrower.teams]
+        water_fill(borrowers, at_least_zero(minus(spare, excess)))
+        after = [team for borrower in borrowers.values() for team in borrower.teams]
+        result = [guaranteed[i].entitlement for i in range(len(tenants))]
+        for covered, dealt in zip(before, after, strict=True):
+            result[dealt.tenant] = _with_shares(guaranteed[dealt.tenant], covered, dealt)
+        return result
+
+    def reserve(self, capacity: Size, tenants: Sequence[TenantDemand]) -> tuple[dict[int, Guaranteed], Size]:
+        """Give each tenant what it wants of its reservation. Also return what is left to lend."""
+        changed = self._take_in(capacity, tenants)
+        tree, known, axes = self._tree, self._guaranteed, len(capacity)
+        for i in sorted(changed, key=tree.depths.__getitem__, reverse=True):
+            if i in tree.departments:
+                below = tuple([known[child] for child in tree.departments[i]])
+                known[i] = for_department(i, tenants[i], below, capacity, tree.booked, capacity)
+            else:
+                known[i] = for_team(i, tenants[i], capacity, tree.booked, capacity)
+        guaranteed = known.copy()
+        spare = minus(capacity, total([guaranteed[i].held_back for i in tree.roots], axes))
+        if min(spare) < 0:
+            _share_shortage(capacity, tenants, tree, guaranteed, at_least_zero(times(spare, -1)))
+            spare = minus(capacity, total([guaranteed[i].held_back for i in tree.roots], axes))
+        return guaranteed, spare
+
+    def _take_in(self, capacity: Size, tenants: Sequence[TenantDemand]) -> Collection[int]:
+        """Return the tenants that may be guaranteed something else than last time."""
+        earlier, is_same_grid = (
+            self._tenants,
+            (capacity, len(tenants)) == (self._capacity, len(self._tenants)),
+        )
+        self._capacity, self._tenants = capacity, tuple(tenants)
+        changed = list(compress(range(len(tenants)), map(is_not, tenants, earlier)))
+        if not is_same_grid or any(_place(tenants[i]) != _place(earlier[i]) for i in changed):
+            self._tree, self._guaranteed = _tree_of(tenants), {}
+            return range(len(tenants))
+        paths = set[int]()
+        while changed:
+            paths.update(changed)
+            changed = [parent for i in changed if (parent := tenants[i].parent) is not None]
+        return paths
+
+
+@lru_cache(maxsize=8192)
+def _with_shares(team: Guaranteed, covered: TeamBorrower, dealt: TeamBorrower) -> Entitlement:
+    shares = tuple(dealt.allocator.counts)
+    return team.entitlement._replace(shares=shares, covered=tuple(covered.allocator.counts))
 
 
 def fit_gang(
     capacity: Size, tenants: Sequence[TenantDemand], index: int, size: Size, count: int
 ) -> GangFit | None:
     """Judge `count` more workers of team `index`. Return `None` if they need what others reserve."""
-    own, tree, demands = tenants[index], _tree_of(tenants), list(tenants)
+    own, tree, demands, divider = tenants[index], _tree_of(tenants), list(tenants), Divider()
     demands[index] = own._replace(requests=(), committed=plus(own.committed, times(size, count)))
-    guaranteed, unreserved = _reserve(capacity, demands, tree)
+    guaranteed, unreserved = divider.reserve(capacity, demands)
     must_wait = exceeds(total([guaranteed[i].excess for i in tree.roots], len(capacity)), unreserved, size)
     # What the others' gangs borrow is left out of the division: they have their turn before or after.
     for i in tree.teams:
         if i != index and any(guaranteed[tree.root_of[i]].excess):
             demands[i] = demands[i]._replace(committed=minus(demands[i].committed, guaranteed[i].excess))
     if tree.root_of[index] != index:
-        guaranteed, unreserved = _reserve(capacity, demands, tree)
+        guaranteed, unreserved = divider.reserve(capacity, demands)
     if not fits(guaranteed[tree.root_of[index]].excess, unreserved):
         return None
     demands[index] = own._replace(requests=(PoolRequest(size, 0, 0, count),))
-    return GangFit(divide(capacity, demands)[index].shares[0] == count, must_wait)
-
-
-def _reserve(
-    capacity: Size, tenants: Sequence[TenantDemand], tree: _Tree
-) -> tuple[dict[int, Guaranteed], Size]:
-    """Give each tenant what it wants of its reservation. Also return the capacity that is left to lend."""
-    booked, axes = tree.booked, len(capacity)
-    guaranteed = {i: for_team(i, tenants[i], capacity, booked, capacity) for i in tree.teams}
-    for i, children in tree.departments.items():
-        below = tuple([guaranteed[child] for child in children])
-        guaranteed[i] = for_department(i, tenants[i], below, capacity, booked, capacity)
-    spare = minus(capacity, total([guaranteed[i].held_back for i in tree.roots], axes))
-    if min(spare) < 0:
-        _share_shortage(capacity, tenants, tree, guaranteed, at_least_zero(times(spare, -1)))
-        spare = minus(capacity, total([guaranteed[i].held_back for i in tree.roots], axes))
-    return guaranteed, spare
+    return GangFit(divider.divide(capacity, demands)[index].shares[0] == count, must_wait)
 
 
 def _share_shortage(
@@ -186,6 +222,11 @@ def _deal_to_teams(
             guaranteed[i] = for_team(i, teams[i], capacity, tree.booked, most)
         free = minus(plus(free, rivals[i].used), guaranteed[i].used)
     return free
+
+
+def _place(tenant: TenantDemand) -> tuple[int | None, Reserved]:
+    """All that the tree knows of a tenant."""
+    return tenant.parent, tenant.quota.reserved
 
 
 def _tree_of(tenants: Sequence[TenantDemand]) -> _Tree:

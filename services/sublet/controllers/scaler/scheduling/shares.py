@@ -9,7 +9,7 @@ from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.quota.demand import Entitlement, TenantDemand
-from sublet.controllers.scaler.quota.entitlements import divide
+from sublet.controllers.scaler.quota.entitlements import Divider
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory, period_start
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce
 from sublet.controllers.scaler.quota.usage import dominant_share
@@ -45,6 +45,7 @@ class ShareUpdater:
         self._to_apply = dict.fromkeys(state.tenants)
         """The tenants whose pools must be sized again, even if their entitlement stays the same."""
         self._must_divide = True
+        self._divider = Divider()
         self._divisions: deque[tuple[tuple[Size, list[TenantDemand]], list[Entitlement]]] = deque(maxlen=4)
         """The latest results. While a claim finds no place, each plan sets the same caps and lifts them."""
         self._time = 0.0
@@ -147,7 +148,8 @@ class ShareUpdater:
         while self._must_divide:
             self._must_divide = False
             for tenant, entitlement in zip(state.tenants, self._divide(self.demands()), strict=True):
-                if entitlement != tenant.quota.entitlement or tenant in self._to_apply:
+                old = tenant.quota.entitlement
+                if (entitlement is not old and entitlement != old) or tenant in self._to_apply:
                     self._apply(tenant, entitlement)
         self._record_use(state.dirty.tenants)
 
@@ -156,7 +158,7 @@ class ShareUpdater:
         for earlier, entitlements in self._divisions:
             if earlier == question:
                 return entitlements
-        self._divisions.appendleft((question, entitlements := divide(*question)))
+        self._divisions.appendleft((question, entitlements := self._divider.divide(*question)))
         return entitlements
 
     def _on_quota_change(self, tenant: TenantInfo) -> None:
