@@ -17,6 +17,8 @@ class DirtyTenants:
         self._rank = {tenant: rank for rank, tenant in enumerate(tenants)}
         self._tenants = set(tenants)
         self._pinned: set[PoolInfo] = set()
+        self.changes = 0
+        """Rises with every change to a tenant's workers, bookings or shares, and when one is undone."""
 
     @cached_property
     def tenants(self) -> list[TenantInfo]:
@@ -27,11 +29,13 @@ class DirtyTenants:
         return [pool for tenant in self.tenants for pool in tenant.pools]
 
     def add(self, tenant: TenantInfo) -> None:
+        self.changes += 1
         if tenant not in self._tenants:
             self._tenants.add(tenant)
             self._forget_lists()
 
     def add_all(self) -> None:
+        self.changes += 1
         self._tenants = set(self._rank)
         self._forget_lists()
 

@@ -56,6 +56,7 @@ class VictimSelector:
         self._departments = DepartmentNotices(state)
         self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
         self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
+        self._idle_pools: dict[CapacityTier, tuple[int, list[PoolInfo]]] = {}
         self._unhurried: dict[WorkerInfo, None] = {}
         """The workers of departments that this plan has removed for room, with a long termination grace."""
         self.kept: set[WorkerInfo] = set()
@@ -67,8 +68,8 @@ class VictimSelector:
         """Idle workers that no task needs, and then those of the pools that are most above their share."""
         pools = [
             pool
-            for pool in self._state.dirty.pools
-            if pool.workers.idle and pool is not requester and self.must_yield(pool, tier, account)
+            for pool in self._with_idle_to_spare(tier)
+            if pool is not requester and self.must_yield(pool, tier, account)
             if not self._would_be_withheld(pool.tenant, requester)
             # Each refusal by a disruption budget would cost a claimant a few more seconds.
             if tier is not CapacityTier.GUARANTEED or pool.budget_refused_until <= self._time
@@ -76,6 +77,15 @@ class VictimSelector:
         pools.sort(key=lambda pool: (pool.workers.replicas <= pool.sizing.needed, pool.below_share))
         workers = (worker for pool in pools for worker in pool.workers.idle.values())
         return (worker for worker in workers if worker.stage.takes_tasks and self.is_candidate(worker, tier))
+
+    def _with_idle_to_spare(self, tier: CapacityTier) -> list[PoolInfo]:
+        """Every waiting pool asks this in every plan, and most idle workers are only starting."""
+        dirty = self._state.dirty
+        changes, pools = self._idle_pools.get(tier, (-1, []))
+        if changes != dirty.changes:
+            pools = [pool for pool in dirty.pools if pool.workers.idle and _has_too_many(pool, tier)]
+            self._idle_pools[tier] = dirty.changes, pools
+        return pools
 
     def grounds(self, claimant: PoolInfo, account: TenantQuota) -> Iterator[Ground]:
         """Yield ever wider sets of victims for a claim on this account.
@@ -148,14 +158,13 @@ class VictimSelector:
 
     def must_yield(self, pool: PoolInfo, tier: CapacityTier, account: TenantQuota | None) -> bool:
         """Whether a pool must give up one more idle worker to this account, or else to anyone who waits."""
-        keeping = pool.workers.staying + len(pool.workers.marked)
-        if keeping <= pool.sizing.minimum:
+        if not _has_too_many(pool, tier):
             return False
         if pool.workers.replicas > pool.sizing.needed:
             return True
         team = pool.tenant.quota
         if tier is not CapacityTier.GUARANTEED:
-            if tier is CapacityTier.BACKFILL or keeping <= pool.sizing.share or pool.whole.turn:
+            if pool.whole.turn:
                 return False
             if account is team:
                 return True
@@ -303,3 +312,15 @@ class VictimSelector:
                 state.undo(checkpoint)
                 return False
         return True
+
+
+def _has_too_many(pool: PoolInfo, tier: CapacityTier) -> bool:
+    """Whether the pool has a worker that this tier could take, whoever asks."""
+    keeping = pool.workers.staying + len(pool.workers.marked)
+    if keeping <= pool.sizing.minimum:
+        return False
+    if pool.workers.replicas > pool.sizing.needed:
+        return True
+    if tier is CapacityTier.GUARANTEED:
+        return pool.tenant.quota.borrows(pool.size)
+    return tier is CapacityTier.FAIR_SHARE and keeping > pool.sizing.share
