@@ -107,15 +107,19 @@ class GridPlanner:
         # Pools below their fair share have booked the capacity of pools above theirs. Nobody is evicted.
         cycle.rebalance_shares()
         # No pool waits for a sibling's task while it could claim another flavor.
-        if self.grid.flavors.names and (caps := waiting_for_turns(self.grid.state)):
+        if self.grid.flavors.names and self._would_shift(caps := waiting_for_turns(self.grid.state), time):
             self._try_other_flavors(cycle, caps, time, may_evict=True)
             cycle.rebalance_shares()
+
+    def _would_shift(self, caps: Caps, time: float) -> bool:
+        if caps:
+            self.shares.update(time)
+        return bool(caps) and self.shares.would_shift(caps)
 
     def _try_other_flavors(self, cycle: SchedulingCycle, caps: Caps, time: float, *, may_evict: bool) -> None:
         """The caps last only for a moment. The seats and claims that they bring about keep their flavors."""
         if caps:
-            self.shares.update(time)
-            if self.shares.would_shift(caps):
+            if self._would_shift(caps, time):
                 self.shares.cap(caps, time)
                 cycle.claim_other_flavors(caps, may_evict=may_evict)
                 self.shares.cap({}, time)
