@@ -97,6 +97,8 @@ def known_fault(seed, reason):
         pytest.param(4275, id="a lower floor of one resource would make a borrowed core look reserved"),
         pytest.param(2954, id="a department with only a total limits a flavor that its teams reserve"),
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
+        pytest.param(461, id="workers would move to the room that a starving pool is about to take"),
+        pytest.param(1019, id="a team reserves GPUs of any flavor, and another team's flavor is short"),
     ],
 )
 def test_sharing_holds_in_a_hard_world(seed):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sublet.api.events import WorkerChanged
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S
 from tests.scenario import Scenario, department, flavors, gpus, node, pool, tenant
 
@@ -111,4 +112,40 @@ def test_siblings_that_pass_a_departments_gpu_round_leave_a_turn_to_a_plain_pool
     grid.submit("speech", 60, seconds=700).submit("vision", 60, seconds=700).run(until=10)
     grid.submit("text", seconds=100).run(until=3 * HALF_LIFE_S)
     assert grid.starts("text")
+    assert not grid.served
+
+
+def test_gpus_of_any_flavor_stay_reserved_while_another_teams_flavor_is_short():
+    one, two = {"cpu": 1} | gpus(1), {"cpu": 1} | gpus(2)
+    grid = Scenario(
+        tenant("large", pool(size=two), reserved=4),
+        tenant("owner", pool(size=one), reserved={"cpu": 4} | gpus(2)),
+        tenant("picky", pool(size=one), reserved={"cpu": 4} | gpus(t4=1)),
+        tenant("small", pool(size=one, flavors=["t4"]), reserved=4),
+        nodes=[node("a", {"cpu": 8} | gpus(2), flavor="a100"), node("t", {"cpu": 8} | gpus(1), flavor="t4")],
+        flavors=flavors("a100", "t4"),
+    )
+    grid.submit("picky").submit("large").submit("small").run(until=10).submit("owner", 2).run(until=600)
+    assert grid.nodes_of("owner") == {"a": 2}
+    assert grid.nodes_of("picky") == {"t": 1}
+
+
+def test_no_worker_moves_for_a_claim_to_the_room_where_a_borrowers_turn_is_about_to_begin():
+    main, left, right = {"kind": "main"}, {"side": "left"}, {"side": "right"}
+    whole = {"cpu": 2, "memory": 8}
+    grid = Scenario(
+        department("lab", reserved=4),
+        tenant("web", pool(max_replicas=1, node_selector=main), parent="lab", reserved=1),
+        tenant("api", pool(max_replicas=1, node_selector=main), parent="lab", reserved=0),
+        tenant("batch", pool(size=3, max_replicas=1, node_selector=right), parent="lab", reserved=0),
+        tenant("late", pool(size=3, node_selector=right), parent="lab", reserved=0),
+        tenant("train", pool(size=whole, node_selector=left), parent="lab", reserved=0, weight=100),
+        tenant("idle", pool(), reserved=0),
+        nodes=[node("l", whole, labels=main | left), node("r", 3, labels=main | right), node("spare", 5)],
+    )
+    grid.submit("batch", 60, seconds=700).run(until=1)
+    grid.submit("web", 60, seconds=900).submit("api", 60, seconds=800).run(until=10)
+    grid.submit("late").run(until=20).submit("train").run(until=2500)
+    assert grid.starts("late")
+    assert not grid.events(WorkerChanged, pool="web", state="leaving")
     assert not grid.served

@@ -174,28 +174,37 @@ def _share_shortage(
 
 
 def _in_two_stages(team: TenantDemand, contested: Size) -> tuple[TenantDemand | None, TenantDemand | None]:
-    """The demand of the Pools whose contested resources the reservation names, and that of the others."""
+    """The demand of the Pools whose contested resources the reservation names, and that of the others.
+
+    A Pool that can have its named resource in an uncontested flavor goes last only in the other flavors.
+    """
     unnamed = [axis for axis, own in enumerate(team.quota.reserved) if own is None and contested[axis]]
     if any(team.committed[axis] for axis in unnamed):
         return None, team
-    pools = [i - each.part.place if each.part else i for i, each in enumerate(team.requests)]
-    wanting = {pool for pool, each in zip(pools, team.requests, strict=True) if each.workers or each.minimum}
-    late = {
-        pool
-        for pool, each in zip(pools, team.requests, strict=True)
-        if pool in wanting and any(each.size[axis] for axis in unnamed)
+    requests = dict(enumerate(team.requests))
+    pool_of = [i - each.part.place if each.part else i for i, each in requests.items()]
+    wanting = {i for i, each in requests.items() if each.workers or each.minimum}
+    late = {i for i in wanting if any(requests[i].size[axis] for axis in unnamed)}
+    named = [axis for axis, own in enumerate(team.quota.reserved) if own and contested[axis]]
+    entitled = {
+        pool_of[i]
+        for i in wanting - late
+        if (part := requests[i].part) and part.most and any(requests[i].size[axis] for axis in named)
     }
-    if not late or len(late) == len(wanting):
+    wholly_late = {pool_of[i] for i in late} - entitled
+    late |= {i for i in wanting if pool_of[i] in wholly_late}
+    if not late or late == wanting:
         return (None, team) if late else (team, None)
 
-    def only(*, is_late: bool) -> TenantDemand:
-        requests = [
-            each if (pool in late) == is_late else each._replace(minimum=0, workers=0)
-            for pool, each in zip(pools, team.requests, strict=True)
-        ]
-        return team._replace(requests=tuple(requests))
+    def only(chosen: set[int]) -> TenantDemand:
+        kept = [each if i in chosen else _wanting_none(each) for i, each in requests.items()]
+        return team._replace(requests=tuple(kept))
 
-    return only(is_late=False), only(is_late=True)
+    return only(wanting - late), only(late)
+
+
+def _wanting_none(request: PoolRequest) -> PoolRequest:
+    return request._replace(minimum=0, workers=0, part=request.part and request.part._replace(running=0))
 
 
 def _deal_to_teams(

@@ -73,7 +73,7 @@ class MoveTrial:
         if not (have_gone and self._book(pool, tier)):
             return None
         kept = account.used_after_notices
-        with hiding([(node, node.size)]):
+        with hiding([(node, node.size), *(self._turns_about_to_begin() if reclaims else ())]):
             places = self._book_places(movers, tier)
             if places is None or (reclaims and not self._rehouse(there)):
                 return None
@@ -84,6 +84,16 @@ class MoveTrial:
             return None
         # A Pool gains nothing if a mover takes the place of one of its other workers.
         return vacancy if pool.whole.staying == staying else None
+
+    def _turns_about_to_begin(self) -> list[tuple[NodeInfo, Size]]:
+        """A claim overrules such a loan, but a mover's would come when the borrower has its seat."""
+        return [
+            (loan.node, pool.size)
+            for pool in self._state.dirty.pools
+            for loan in pool.loans
+            if loan.node in pool.nominated_nodes and not pool.whole.replicas
+            if not any(worker.busy and worker.departure for worker in loan.node.workers.values())
+        ]
 
     def _rehouse(self, were_there: list[WorkerInfo]) -> bool:
         """Book places for the displaced workers that only their teams' other pools make borrowed.
