@@ -99,6 +99,8 @@ def known_fault(seed, reason):
         pytest.param(234, id="two teams want the one GPU that neither reserves"),
         pytest.param(461, id="workers would move to the room that a starving pool is about to take"),
         pytest.param(1019, id="a team reserves GPUs of any flavor, and another team's flavor is short"),
+        pytest.param(2696, id="a worker would go in place of a marked one, and leave its department a claim"),
+        pytest.param(3419, id="a loan keeps free room from a reserved worker that a shortage left no share"),
     ],
 )
 def test_sharing_holds_in_a_hard_world(seed):

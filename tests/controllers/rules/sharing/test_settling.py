@@ -149,3 +149,33 @@ def test_no_worker_moves_for_a_claim_to_the_room_where_a_borrowers_turn_is_about
     assert grid.starts("late")
     assert not grid.events(WorkerChanged, pool="web", state="leaving")
     assert not grid.served
+
+
+def test_no_worker_goes_in_place_of_a_marked_one_if_its_department_would_then_evict_an_outsider():
+    left, right = {"side": "left"}, {"side": "right"}
+    grid = Scenario(
+        department("lab", reserved=5),
+        tenant("small", pool(max_replicas=4, node_selector=right), parent="lab", reserved=3),
+        tenant("medium", pool(size=2, max_replicas=1, node_selector=left), parent="lab", reserved=1),
+        tenant("other", pool(node_selector=right), reserved=0, weight=100),
+        tenant("large", pool(size=3, node_selector=left), reserved=0),
+        nodes=[node("l", 3, labels=left), node("r", 4, labels=right)],
+    )
+    grid.submit("medium", 60, seconds=1500).submit("small", 3, seconds=3950).run(until=10)
+    grid.submit("small", seconds=4700).submit("small", 9).submit("large", seconds=1000).run(until=4000)
+    grid.submit("other", 2).run(until=2 * HALF_LIFE_S)
+    assert grid.starts("large")
+    assert not grid.served
+
+
+def test_a_turn_in_another_team_keeps_no_free_room_from_a_reserved_worker_in_a_shortage():
+    ssd = {"disk": "ssd"}
+    pools = pool("big", size=3, node_selector=ssd), pool("small", max_replicas=1, node_selector=ssd)
+    grid = Scenario(
+        tenant("first", *pools, reserved=3),
+        tenant("second", pool(size=2, node_selector=ssd), reserved=3),
+        nodes=[node("fast", 3, labels=ssd), node("unselected", 3)],
+    )
+    grid.submit("small", 9, seconds=2000).run(until=10).submit("big").run(until=400)
+    grid.submit("second").run(until=500)
+    assert grid.starts("second") == [405]

@@ -24,6 +24,7 @@ from sublet.controllers.scaler.preemption.handover import cancel_uninheritable, 
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.lending import RoomLender
+from sublet.controllers.scaler.scheduling.move_trial import has_lost_its_share
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.turns import goes_too_early, has_its_turn_soon
@@ -87,7 +88,7 @@ class SchedulingCycle:
                     continue
                 if claim is not None and claim.budget_wait_s and pool.budget_refused_until > self._time:
                     continue
-                if goes_too_early(self._state, self.victims, worker, self._time):
+                if worker.stage.is_marked and goes_too_early(self._state, self.victims, worker, self._time):
                     self.victims.kept.add(worker)
                 elif self.victims.remove(worker, _reason_for(worker.departure)) and claim is not None:
                     for claimant in (p for p in self._state.dirty.pools if p.key == claim.pool):
@@ -191,6 +192,12 @@ class SchedulingCycle:
             return  # What seems to be left may belong to a tenant's share.
         backfill = Backfill(self._state, self._give_seat, self._backfill_one, self._could_backfill)
         backfill.run(self._is_barred)
+        for pool in list(self._state.dirty.pools):
+            if _is_crowded_out(pool) and self._seats_to_try(pool) and not self._is_barred(pool):
+                with self._relocator.keep_out(pool):
+                    is_seated = self._scale_up(pool, CapacityTier.GUARANTEED).seat()
+                if is_seated:
+                    drop_broken_bookings(self._state, EVER)
 
     def reassign_notices(self) -> None:
         hand_on_notices(self._state, self.victims)
@@ -273,6 +280,8 @@ class SchedulingCycle:
             elif worker.stage.is_running and not (worker.busy and reclaims) and (before := chosen()):
                 if not (victims.is_candidate(worker, tier) and victims.must_yield(worker.pool, tier, None)):
                     continue
+                if not reclaims and goes_too_early(state, victims, worker, self._time):
+                    continue
                 checkpoint = state.checkpoint()
                 if victims.drain(worker) if worker.busy else victims.preempt_idle(worker, tier):
                     (cancel_needless_notices if reclaims else cancel_needless_marks)(state, self._time)
@@ -281,6 +290,14 @@ class SchedulingCycle:
 
     def _scale_up(self, pool: PoolInfo, tier: CapacityTier) -> ScaleUp:
         return ScaleUp(self._state, self.victims, self._give_seat, pool, tier, self._time)
+
+
+def _is_crowded_out(pool: PoolInfo) -> bool:
+    """Whether a team's first reserved worker has no share. No loan may keep free room from it."""
+    if pool.sizing.share or not (pool.whole.needed and has_lost_its_share(pool)):
+        return False
+    team = pool.tenant
+    return not (any(each.workers.replicas for each in team.pools) or team.quota.would_borrow(pool.size))
 
 
 def _reason_for(departure: Departure) -> str:

@@ -259,12 +259,12 @@ def are_equals(holder: PoolInfo, pool: PoolInfo) -> bool:
 
 
 def goes_too_early(state: GridState, victims: VictimSelector, worker: WorkerInfo, time: float) -> bool:
-    """Whether a marked worker must wait for the others that make room for a turn in its reservation.
+    """Whether a worker that makes way must wait for the others that do so for a turn in its reservation.
 
     If it went first, the loans that wait for all of them would become claims, and evict an outsider.
     """
     holder, team = worker.pool, worker.pool.tenant
-    if not worker.stage.is_marked or holder.workers.replicas > holder.sizing.needed:
+    if holder.workers.replicas > holder.sizing.needed:
         return False
     root = team.quota.path[-1]
     inside = [p for p in state.dirty.pools if p.tenant.quota.path[-1] is root] if team.parent else team.pools
