@@ -101,6 +101,7 @@ def known_fault(seed, reason):
         pytest.param(1019, id="a team reserves GPUs of any flavor, and another team's flavor is short"),
         pytest.param(2696, id="a worker would go in place of a marked one, and leave its department a claim"),
         pytest.param(3419, id="a loan keeps free room from a reserved worker that a shortage left no share"),
+        pytest.param(4015, id="a worker in a lent flavor costs its Pool the share that it waits for"),
     ],
 )
 def test_sharing_holds_in_a_hard_world(seed):

@@ -179,3 +179,18 @@ def test_a_turn_in_another_team_keeps_no_free_room_from_a_reserved_worker_in_a_s
     grid.submit("small", 9, seconds=2000).run(until=10).submit("big").run(until=400)
     grid.submit("second").run(until=500)
     assert grid.starts("second") == [405]
+
+
+def test_a_minimum_that_is_lent_another_flavor_while_its_claim_waits_is_not_replaced_for_ever():
+    size, reserved = {"cpu": 2} | gpus(1), {"cpu": 2} | gpus(a100=1, t4=0)
+    plain = tenant("plain", pool(size=2), reserved=4)
+    grid = Scenario(
+        plain,
+        tenant("train", pool(size=size), reserved=reserved),
+        nodes=[node("a", size, flavor="a100"), node("t", size, flavor="t4", cordoned=True), node("x", 2)],
+        flavors=flavors("a100", "t4"),
+    )
+    grid.submit("plain", 3).run(until=10).change_node("t", cordoned=False)
+    grid.change_policy(plain, tenant("train", pool(size=size, min_replicas=1), reserved=reserved))
+    grid.run(until=100)
+    assert len(grid.events(WorkerChanged, pool="train", reason="Bound")) == 1

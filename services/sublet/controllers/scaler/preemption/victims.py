@@ -71,6 +71,7 @@ class VictimSelector:
             for pool in self._with_idle_to_spare(tier)
             if pool is not requester and self.must_yield(pool, tier, account)
             if not self._would_be_withheld(pool.tenant, requester)
+            if tier is CapacityTier.GUARANTEED or not would_get_it_back(pool)
             # Each refusal by a disruption budget would cost a claimant a few more seconds.
             if tier is not CapacityTier.GUARANTEED or pool.budget_refused_until <= self._time
         ]
@@ -312,6 +313,20 @@ class VictimSelector:
                 state.undo(checkpoint)
                 return False
         return True
+
+
+def would_get_it_back(pool: PoolInfo) -> bool:
+    """Whether a borrowed worker costs its Pool the share that it reserves in another flavor.
+
+    Without the worker that share would return at others' cost, and leave this room to be lent to it again.
+    """
+    whole, team = pool.whole, pool.tenant.quota
+    if not whole.is_split or whole.share or whole.replicas > max(whole.needed, whole.min_replicas):
+        return False
+    usage = TrialUsage()
+    usage.add(team, pool.size, -1)
+    reserved = (part for part in whole.parts if part.nodes.max_workers and usage.has_room(team, part.size))
+    return not usage.has_room(team, pool.size) and any(part is not pool for part in reserved)
 
 
 def _has_too_many(pool: PoolInfo, tier: CapacityTier) -> bool:

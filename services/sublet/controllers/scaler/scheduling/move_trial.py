@@ -15,7 +15,7 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, SOMEDAY
-from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
+from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector, would_get_it_back
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.scheduling.scale_up import ScaleUp
@@ -180,6 +180,8 @@ class MoveTrial:
     def _would_come_back(self, worker: WorkerInfo, waiting: PoolInfo, tier: CapacityTier) -> bool:
         """Whether the worker's pool would only take the room back, so that the two would loop."""
         pool, team = worker.pool, worker.pool.tenant.quota
+        if tier is not CapacityTier.GUARANTEED and not worker.busy and would_get_it_back(pool):
+            return True
         if pool.workers.replicas > pool.sizing.needed:
             return False
         if tier is not CapacityTier.GUARANTEED:
