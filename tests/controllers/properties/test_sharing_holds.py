@@ -36,10 +36,6 @@ def test_a_scaler_that_never_settles_fails_its_world():
     assert try_world(0, RestlessScaler).kind == "loop"
 
 
-def known_fault(seed, reason):
-    return pytest.param(seed, marks=pytest.mark.xfail(strict=True, reason=reason))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "seed",
