@@ -53,7 +53,8 @@ def tenant(name, *pools, **spec):
     objects = [_object("Tenant", name, spec)]
     for pool_name, pool_spec in pools or [pool()]:
         target = {"name": pool_name or name}
-        objects.append(_object("Pool", target["name"], {"tenant": name, "target_ref": target, **pool_spec}))
+        source = {} if "selector" in pool_spec else {"target_ref": target}
+        objects.append(_object("Pool", target["name"], {"tenant": name, **source, **pool_spec}))
     return objects
 
 
@@ -116,7 +117,7 @@ class Scenario:
         self.cluster = FaultyCluster(POD_START)
         for each in nodes or [node("only", {"pods": 10_000} | _amounts(grid["capacity"]))]:
             self.cluster.put_node(each)
-        for each in self._policy.pools:
+        for each in (each for each in self._policy.pools if each.spec.target_ref):
             requests = thousandths({"pods": 1} | each.spec.worker.requests)
             self.cluster.put_deployment(Deployment("default", each.name, 0, requests), 0)
         self.engine = Engine(self._policy, self.cluster, 0)

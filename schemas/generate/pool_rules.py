@@ -21,6 +21,18 @@ _KINDS = ("kafka", *_URLS)
 _LINK_LOCAL = r"(169\.254\.[0-9]+\.[0-9]+|\[[fF][eE][89abAB][0-9a-fA-F]:[^\]]*\])"
 _UNDER_100_MS = r"^(-.*|0*(\.(0[0-9]*)?)?s?|0*[0-9]{0,2}(\.[0-9]*)?ms)$"
 _FOR_JOBS = "templateRef makes a Job for each task, so"
+_FOR_PODS = "each pod of a selector is one task, so"
+_UNSET_WITH_A_SELECTOR = {
+    "sources": "!has(self.sources) || size(self.sources) == 0",
+    "minReplicas": "!has(self.minReplicas) || self.minReplicas == 0",
+    "tasksPerWorker": "!has(self.tasksPerWorker)",
+    "kinds": "!has(self.kinds) || size(self.kinds) == 0",
+    "drainsOnSigterm": "!has(self.drainsOnSigterm) || !self.drainsOnSigterm",
+    "concurrency": "!has(self.worker) || !has(self.worker.concurrency) || self.worker.concurrency == 1",
+    "a window's minReplicas": (
+        "!has(self.schedule) || self.schedule.all(w, !has(w.minReplicas) || w.minReplicas == 0)"
+    ),
+}
 
 
 def pool_schema() -> Schema:
@@ -28,9 +40,13 @@ def pool_schema() -> Schema:
     add_rules(
         pool,
         {
-            "needs either targetRef or templateRef, and not both": (
-                "has(self.targetRef) != has(self.templateRef)"
+            "needs exactly one of targetRef, templateRef and selector": (
+                "[has(self.targetRef), has(self.templateRef), has(self.selector)].exists_one(given, given)"
             ),
+            **{
+                f"{_FOR_PODS} {name} does not apply": f"!has(self.selector) || {rule}"
+                for name, rule in _UNSET_WITH_A_SELECTOR.items()
+            },
             **_within_maximum("minReplicas"),
             f"{_FOR_JOBS} minReplicas and concurrency do not apply": (
                 "!has(self.templateRef) || ((!has(self.minReplicas) || self.minReplicas == 0)"
@@ -54,6 +70,14 @@ def pool_schema() -> Schema:
         "needs minReplicas, maxReplicas or both": "has(self.minReplicas) || has(self.maxReplicas)"
     }
     add_rules(pool["properties"]["schedule"]["items"], sets_a_bound | _within_maximum("minReplicas"))
+    add_rules(
+        pool["properties"]["selector"]["properties"]["matchExpressions"]["items"],
+        {
+            "In and NotIn need values, and Exists and DoesNotExist take none": (
+                "(has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])"
+            )
+        },
+    )
     sources = pool["properties"]["sources"]
     add_rules(sources, {f"names the same {kind} queue twice": _each_queue_once(kind) for kind in _KINDS})
     _check_source(sources["items"])

@@ -9,7 +9,7 @@ from schemas.generate.traversal import Schema, inlined
 
 _KEPT = {
     *("type", "description", "format", "enum", "pattern", "required"),
-    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties"),
 }
 _DROPPED = {"title", "examples", "propertyNames"}
 """These keywords are dropped. Sublet makes their checks itself, and reports in the object's status."""

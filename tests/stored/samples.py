@@ -16,6 +16,7 @@ from sublet.api.events import TaskSubmitted
 from sublet.api.policy import PoolSpec, PoolWindow, TolerationSpec, Window
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.headroom import HeadroomWindow
+from sublet.api.policy.selectors import LabelRequirement
 from sublet.api.policy.sources import PostgresQuery, RabbitMqQueue, RedisQueue, SourceSpec
 from sublet.controllers.ledger.queue.rows import TaskSpec
 
@@ -46,14 +47,20 @@ WINDOWS = (Window, PoolWindow, HeadroomWindow)
 RECURRING, DATED = {"cron", "duration"}, {"from_", "until"}
 LEFT_OUT = {
     **dict.fromkeys(WINDOWS, (DATED, RECURRING)),
-    PoolSpec: [{"template_ref"}, {"target_ref", *NOT_FOR_JOBS}],
+    PoolSpec: [
+        {"template_ref", "selector"},
+        {"target_ref", "selector", *NOT_FOR_JOBS},
+        {"target_ref", "template_ref", "kinds", "drains_on_sigterm", *NOT_FOR_JOBS},
+    ],
     SourceSpec: [set(QUEUES) - {kept} for kept in QUEUES],
     RedisQueue: [{"list"}, {"stream", "group"}],
+    LabelRequirement: [set(), set(), {"values"}, {"values"}],
     TolerationSpec: [{"operator"}, {"value"}],
 }
 """For a class whose fields exclude each other, the sets of fields that its samples leave out in turn."""
 NEEDED = {
-    PoolSpec: {"target_ref", "template_ref"},
+    PoolSpec: {"target_ref", "template_ref", "selector"},
+    LabelRequirement: {"values"},
     TolerationSpec: {"key"},
     Balance: {"high_thresholds"},
     **dict.fromkeys(WINDOWS, RECURRING | DATED),

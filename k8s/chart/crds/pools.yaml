@@ -61,7 +61,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A set of identical workers that belong to one tenant and serve one queue.
+        description: One tenant's identical workers, which serve one queue, or else its own pods in a namespace.
         required:
         - spec
         properties:
@@ -108,6 +108,53 @@ spec:
                   gets its own Job.
 
                   The Tenant must have `queue: sublet`.'
+              selector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: The labels that a pod must have.
+                    maxProperties: 32
+                    type: object
+                  matchExpressions:
+                    description: Further requirements, as in any Kubernetes label selector.
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])
+                        message: In and NotIn need values, and Exists and DoesNotExist take none
+                    maxItems: 32
+                    type: array
+                type: object
+                description: 'In place of `targetRef`, a label selector for the tenant''s own pods in the Pool''s
+                  namespace, such as
+
+                  those of Jobs. Each is one task and its own worker. `{}` selects every pod that no other Pool
+                  has.'
               worker:
                 properties:
                   requests:
@@ -619,8 +666,24 @@ spec:
             - tenant
             type: object
             x-kubernetes-validations:
-            - rule: has(self.targetRef) != has(self.templateRef)
-              message: needs either targetRef or templateRef, and not both
+            - rule: '[has(self.targetRef), has(self.templateRef), has(self.selector)].exists_one(given, given)'
+              message: needs exactly one of targetRef, templateRef and selector
+            - rule: '!has(self.selector) || !has(self.sources) || size(self.sources) == 0'
+              message: each pod of a selector is one task, so sources does not apply
+            - rule: '!has(self.selector) || !has(self.minReplicas) || self.minReplicas == 0'
+              message: each pod of a selector is one task, so minReplicas does not apply
+            - rule: '!has(self.selector) || !has(self.tasksPerWorker)'
+              message: each pod of a selector is one task, so tasksPerWorker does not apply
+            - rule: '!has(self.selector) || !has(self.kinds) || size(self.kinds) == 0'
+              message: each pod of a selector is one task, so kinds does not apply
+            - rule: '!has(self.selector) || !has(self.drainsOnSigterm) || !self.drainsOnSigterm'
+              message: each pod of a selector is one task, so drainsOnSigterm does not apply
+            - rule: '!has(self.selector) || !has(self.worker) || !has(self.worker.concurrency) || self.worker.concurrency
+                == 1'
+              message: each pod of a selector is one task, so concurrency does not apply
+            - rule: '!has(self.selector) || !has(self.schedule) || self.schedule.all(w, !has(w.minReplicas) || w.minReplicas
+                == 0)'
+              message: each pod of a selector is one task, so a window's minReplicas does not apply
             - rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
               message: minReplicas is above maxReplicas
             - rule: '!has(self.templateRef) || ((!has(self.minReplicas) || self.minReplicas == 0) && (!has(self.worker)

@@ -187,8 +187,8 @@ class Preemptor:
         cache = self._cache
         waiting = {cache.clearances[key]: deque[WorkerPod]() for key in victims if key in cache.clearances}
         for worker_pod in cache.worker_pods.values() if waiting else ():
-            if worker_pod.pool in waiting and cache.is_waiting(worker_pod):
-                waiting[worker_pod.pool].append(worker_pod)
+            if worker_pod.planned_as in waiting and cache.is_waiting(worker_pod):
+                waiting[worker_pod.planned_as].append(worker_pod)
         return waiting
 
     def _is_noticed(self, worker: str) -> bool:
@@ -201,9 +201,9 @@ class Preemptor:
         pod = self._cache.worker_pods[worker].pod
         grace = format_duration(served.claim.grace_s)
         cause = _cause(served.claim, is_eviction=True)
-        activity = self._cache.activity.get(worker, Activity())
+        activity = self._cache.activity_of(worker) or Activity()
         event = Eviction(
-            worker=pod.name,
+            worker=name_of(worker),
             namespace=pod.namespace,
             uid=pod.uid,
             node=pod.node or "unbound",

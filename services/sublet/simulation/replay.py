@@ -109,7 +109,7 @@ class _PodNamer:
 
 def _mentions_in(recorded: Sequence[Envelope], policy: Policy) -> Iterator[tuple[Pool, float, str]]:
     """A `task-started` names no pool, so its worker is taken to be in the pool that its task went to."""
-    slots = slots_in(policy, lambda pool: at_least({}, pool))
+    slots = slots_in(policy, lambda key: at_least({}, policy.pool_keyed[key]))
     pool_of: dict[str, Pool | None] = {}
     busy: dict[str, set[str]] = {}
     for envelope in recorded:

@@ -18,6 +18,7 @@ WRITERS = {
     "pod_health/remedies.py": "pod_limit",
     "scheduling/moves.py": "hot move_targets",
     "scheduling/node_search.py": "last_node",
+    "scheduling/pod_queues.py": "wanted place most_workers",
     "scheduling/shares.py": "minimum needed share awaited",
 }
 

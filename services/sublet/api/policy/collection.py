@@ -1,6 +1,8 @@
 """The `Policy`, which holds the objects of all four kinds together."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from sublet.api.policy.base import Spec
@@ -62,6 +64,25 @@ class Policy(Spec):
         for pool in self.pools:
             pools.setdefault(pool.metadata.namespace, []).append(pool)
         return pools
+
+    @cached_property
+    def task_pools_of(self) -> dict[str, list[Pool]]:
+        """Each tenant's pools to which a task can be routed, which are those without a selector."""
+        return {name: [p for p in pools if p.spec.selector is None] for name, pools in self.pools_of.items()}
+
+    @cached_property
+    def selector_pools_in(self) -> dict[str, list[Pool]]:
+        """By namespace, the Pools that have a selector, in the order in which they get a pod."""
+        pools: dict[str, list[Pool]] = {}
+        ranked = [((p.spec.selector.is_empty, p.name), p) for p in self.pools if p.spec.selector]
+        for _, pool in sorted(ranked, key=itemgetter(0)):
+            pools.setdefault(pool.metadata.namespace, []).append(pool)
+        return pools
+
+    def selecting(self, namespace: str, labels: Mapping[str, str]) -> Pool | None:
+        """The Pool that has a pod with these labels, unless another Pool targets the pod's Deployment."""
+        pools = self.selector_pools_in.get(namespace, ())
+        return next((p for p in pools if p.spec.selector and p.spec.selector.matches(labels)), None)
 
     @cached_property
     def grid_of(self) -> dict[str, Grid]:

@@ -43,7 +43,11 @@ def _duplicates(policy: Policy) -> Iterator[Conflict]:
         taken.update((scope, each.name) for scope in scopes)
     owners: dict[tuple[str, str], Pool] = {}
     for pool in policy.pools:
-        if (owner := owners.setdefault((pool.target_kind, pool.target), pool)).key != pool.key:
+        if (owner := owners.setdefault((pool.target_kind, pool.target), pool)).key == pool.key:
+            continue
+        if pool.spec.selector:
+            yield Conflict(pool, ("spec", "selector"), f"Pool {owner.name} already has the same selector")
+        else:
             message = f"{pool.target_kind} {pool.target} already belongs to Pool {owner.name}"
             yield Conflict(
                 pool, ("spec", "targetRef" if pool.spec.target_ref else "templateRef", "name"), message

@@ -1,16 +1,21 @@
-"""The Pool resource, which ties a tenant's queue to a Deployment or a PodTemplate."""
+"""The Pool resource, which ties a tenant's queue to a Deployment or a PodTemplate, or selects its pods."""
 
 from functools import cached_property
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.alias_generators import to_snake
 
 from sublet.api.policy.base import Amounts, Count, Object, ObjectName, Spec, key_of
 from sublet.api.policy.flavors import FlavorName
+from sublet.api.policy.selectors import PodSelector
 from sublet.api.policy.sources import SourceSpec
 from sublet.api.policy.windows import TimeWindow
 from sublet.api.units import Duration, Name, Priority
+
+TargetKind = Literal["Deployment", "PodTemplate", "Pod"]
+NOT_WITH_A_SELECTOR = ("sources", "minReplicas", "tasksPerWorker", "kinds", "drainsOnSigterm")
 
 
 class TargetRef(Spec):
@@ -60,6 +65,9 @@ class PoolSpec(Spec):
     template_ref: TemplateRef | None = None
     """In place of `targetRef`, a PodTemplate in the Pool's namespace from which each task gets its own Job.
     The Tenant must have `queue: sublet`."""
+    selector: PodSelector | None = None
+    """In place of `targetRef`, a label selector for the tenant's own pods in the Pool's namespace, such as
+    those of Jobs. Each is one task and its own worker. `{}` selects every pod that no other Pool has."""
     worker: WorkerSpec = WorkerSpec()
     sources: Annotated[tuple[SourceSpec, ...], Field(max_length=20)] = ()
     """The queues from which Sublet reads the pool's demand, so that it needs no events. Several add up."""
@@ -104,8 +112,8 @@ class PoolSpec(Spec):
 
     @model_validator(mode="after")
     def _one_source_of_workers(self) -> Self:
-        if (self.target_ref is None) == (self.template_ref is None):
-            raise ValueError("needs either targetRef or templateRef, and not both")
+        if sum(each is not None for each in (self.target_ref, self.template_ref, self.selector)) != 1:
+            raise ValueError("needs exactly one of targetRef, templateRef and selector")
         if self.template_ref and (self.min_replicas or self.worker.concurrency > 1):
             raise ValueError(
                 "templateRef makes a Job for each task, so minReplicas and concurrency do not apply"
@@ -118,6 +126,17 @@ class PoolSpec(Spec):
             raise ValueError(
                 "templateRef makes a Job for each task, so a window's minReplicas does not apply"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _no_queue_for_own_pods(self) -> Self:
+        if self.selector is None:
+            return self
+        given = {name: getattr(self, to_snake(name)) for name in NOT_WITH_A_SELECTOR}
+        given["concurrency"] = self.worker.concurrency > 1
+        given["a window's minReplicas"] = any(window.min_replicas for window in self.schedule)
+        if name := next((name for name in given if given[name]), None):
+            raise ValueError(f"each pod of a selector is one task, so {name} does not apply")
         return self
 
     @field_validator("flavors")
@@ -167,12 +186,12 @@ class PoolSpec(Spec):
         return self.model_copy(update={"min_replicas": least, "max_replicas": most, "schedule": (window,)})
 
     @property
-    def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
-        return self.target_ref.kind if self.target_ref else "PodTemplate"
+    def target_kind(self) -> TargetKind:
+        return self.target_ref.kind if self.target_ref else "PodTemplate" if self.template_ref else "Pod"
 
 
 class Pool(Object):
-    """A set of identical workers that belong to one tenant and serve one queue."""
+    """One tenant's identical workers, which serve one queue, or else its own pods in a namespace."""
 
     kind: Literal["Pool"]
     spec: PoolSpec
@@ -183,11 +202,10 @@ class Pool(Object):
 
     @cached_property
     def target(self) -> str:
-        """The pool's Deployment or PodTemplate, as `namespace/name`."""
+        """The pool's Deployment or PodTemplate, as `namespace/name`. A selector's text is its name."""
         reference = self.spec.target_ref or self.spec.template_ref
-        assert reference is not None
-        return key_of(self.metadata.namespace, reference.name)
+        return key_of(self.metadata.namespace, reference.name if reference else str(self.spec.selector))
 
     @property
-    def target_kind(self) -> Literal["Deployment", "PodTemplate"]:
+    def target_kind(self) -> TargetKind:
         return self.spec.target_kind

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import PostEvent
-from sublet.controllers.framework.keys import name_of, tenant_of
+from sublet.controllers.framework.keys import name_of, pool_of, tenant_of
 from sublet.controllers.framework.messages.departures import CapacityClaim, stage_of
 from sublet.controllers.framework.messages.observer import WorkerPod, object_key
 from sublet.controllers.framework.messages.warmer import describe_rejection
@@ -67,7 +67,7 @@ def _for_departures(changes: CacheChanges, cache: Cache) -> Iterator[PostEvent]:
     """Each Event goes on the pod, and a summary goes on the pools of the victim and the claimant."""
     totals: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
     for reason, worker_pod, claim in _preemptions(changes, cache):
-        totals[reason, worker_pod.pool, claim.pool, claim.reason] += 1
+        totals[reason, worker_pod.pool, pool_of(claim.pool), claim.reason] += 1
         _, cause = _WORDING[claim.reason]
         message = cause.format(tenant_of(claim.pool), room=claim.room)
         if reason == "NoticeServed":
@@ -105,7 +105,7 @@ def _for_pool(
     """Put an Event on the Pool and its Tenant, or on the pool's target if the policy is a file."""
     if (pool := cache.policy.pool_keyed.get(pool_key)) is None:
         return
-    if not cache.validations:
+    if not (cache.validations or pool.spec.selector):
         target = name_of(pool.target)
         yield PostEvent(pool.target_kind, pool.metadata.namespace, target, None, reason, message, warning)
     objects = ("Pool", pool.metadata.namespace, pool.name), ("Tenant", "", pool.spec.tenant)

@@ -64,7 +64,7 @@ class Destinations:
         if pool := candidate.pool:
             flavor = self._cache.flavor_of(source)
             if (pool.key, flavor) not in self._feasible:
-                suits = (self._cache.suits(each.node, pool, pool.spec.token) for each in self.nodes)
+                suits = (self._cache.suits(each.node, pool.key, pool.spec.token) for each in self.nodes)
                 nodes = sum(allowed << bit for bit, allowed in enumerate(suits))
                 self._feasible[pool.key, flavor] = nodes & self._as_good_as(flavor, pool)
             return self._feasible[pool.key, flavor]
@@ -78,7 +78,7 @@ class Destinations:
     def _as_good_as(self, flavor: str | None, pool: Pool) -> int:
         """A move neither changes the quota that a worker counts in, nor takes it to a less liked flavor."""
         listed = pool.spec.flavors
-        if any(map(self._cache.requests_of(pool).get, self._flavored_resources)):
+        if any(map(self._cache.requests_of(pool.key).get, self._flavored_resources)):
             return self._of_flavor[flavor]
         if flavor in listed:
             return sum(self._of_flavor[name] for name in set(listed[: listed.index(flavor) + 1]))

@@ -127,7 +127,7 @@ def _is_allowed(record: MoveRecord, worker: str, cache: Cache) -> bool:
     if not (source and destination) or source.lock is not None or destination.why_closed:
         return False
     pool = pool_of(cache, worker)
-    return not why_worker_stays(cache, worker) and cache.suits(destination, pool, pool.spec.token)
+    return not why_worker_stays(cache, worker) and cache.suits(destination, pool.key, pool.spec.token)
 
 
 def _is_overfull(usage: NodeUsage, record: MoveRecord, pods: PodIndex) -> bool:

@@ -23,13 +23,25 @@ from sublet.controllers.framework.constraints import (
     selects,
 )
 from sublet.controllers.framework.controller import WebhookState
-from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.keys import name_of, pool_of, tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.framework.messages.gangs import Gang, GangAllocation, GangDelay, allocation_of
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, JobTask
-from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult, WorkerPod
-from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, ReservationStatus, Seat
+from sublet.controllers.framework.messages.observer import (
+    ClusterReport,
+    PodSet,
+    Target,
+    ValidationResult,
+    WorkerPod,
+)
+from sublet.controllers.framework.messages.scaler import (
+    PlanReport,
+    PodWait,
+    PoolSummary,
+    ReservationStatus,
+    Seat,
+)
 from sublet.controllers.framework.messages.warmer import WarmerReport
 from sublet.controllers.framework.replication import Delta, apply_delta
 from sublet.controllers.framework.resources import ONE, Resources, thousandths
@@ -50,6 +62,7 @@ class _Tables(Generic[Absent]):
     placeholders: dict[str, Placeholders | Absent] = field(default_factory=dict)
     placeholder_pods: dict[str, Pod | Absent] = field(default_factory=dict)
     rejections: dict[str, PodRejection | Absent] = field(default_factory=dict)
+    pod_sets: dict[str, PodSet | Absent] = field(default_factory=dict)
     shapes: dict[str, PodShape | Absent] = field(default_factory=dict)
     peers: dict[str, tuple[TopologyPeers, ...] | Absent] = field(default_factory=dict)
     # From the ledger.
@@ -66,6 +79,7 @@ class _Tables(Generic[Absent]):
     pods_ahead: dict[str, int | Absent] = field(default_factory=dict)
     clearances: dict[str, str | Absent] = field(default_factory=dict)
     reservations: dict[str, ReservationStatus | Absent] = field(default_factory=dict)
+    pod_waits: dict[str, PodWait | Absent] = field(default_factory=dict)
     # From the balancer.
     moves: dict[str, Move | Absent] = field(default_factory=dict)
     node_loads: dict[str, NodeLoad | Absent] = field(default_factory=dict)
@@ -119,7 +133,7 @@ class Cache(_Tables[Never]):
         for key, old in changes.targets.items():
             changes.templates |= _template_of(old) != _template_of(self.targets.get(key))
         for key, shape in changes.shapes.items():
-            changes.templates |= shape != self.shapes.get(key)
+            changes.templates |= key == pool_of(key) and shape != self.shapes.get(key)
         return changes
 
     def _apply(self, report: _Report, changes: CacheChanges) -> None:
@@ -167,9 +181,20 @@ class Cache(_Tables[Never]):
             previous = earlier | {key: row for key, row in previous.items() if key not in earlier}
         setattr(changes, name, previous)
 
+    def pool_for(self, key: str) -> Pool:
+        """Return the Pool with this key, or the Pool of the pod set with this key."""
+        return self.policy.pool_keyed[pool_of(key)]
+
+    def planned_keys(self) -> list[str]:
+        """Return the keys of all that the scaler plans: the pools without a selector, and the pod sets."""
+        return [*(pool.key for pool in self.policy.pools if pool.spec.selector is None), *self.pod_sets]
+
+    def template_of(self, key: str) -> Target | PodSet | None:
+        return self.targets.get(key) or self.pod_sets.get(key)
+
     def selector_of(self, seat: Seat) -> tuple[tuple[str, str], ...]:
         """Return the node labels that the policy requires for the seat's pod."""
-        pool = self.policy.pool_keyed[seat.pool]
+        pool = self.pool_for(seat.pool)
         grid, node = self.policy.grid_of[pool.spec.tenant].spec, self.nodes.get(seat.node)
         flavor = seat.flavor or (self.flavor_of(node) if node and pool.spec.flavors else None)
         of_flavor = next((each.node_selector for each in grid.flavors if each.name == flavor), {})
@@ -190,10 +215,11 @@ class Cache(_Tables[Never]):
     def flavor_of(self, node: Node) -> str | None:
         return flavor_of(node.labels, grid.spec.flavors) if (grid := self.grid_with(node)) else None
 
-    def suits(self, node: Node, pool: Pool, token: str | None) -> bool:
-        """Whether the pool's workers for this token may run on the node, ignoring Sublet's own taints."""
-        if (pod := self.shapes.get(pool.key) or self.targets.get(pool.key)) is None:
+    def suits(self, node: Node, key: str, token: str | None) -> bool:
+        """Whether a pool's or pod set's workers for this token may run there, but for Sublet's taints."""
+        if (pod := self.shapes.get(key) or self.template_of(key)) is None:
             return False
+        pool = self.pool_for(key)
         if node.token != self.node_token(token):
             return False
         taints = [taint for taint in node.taints if taint.key not in (TOKEN, *OWN_TAINTS)]
@@ -208,7 +234,7 @@ class Cache(_Tables[Never]):
     def shape_of(self, pool: str) -> PodShape:
         if (shape := self.shapes.get(pool)) is not None:
             return shape
-        target = self.targets.get(pool)
+        target = self.template_of(pool)
         return PodShape(target.requests, target.constraints) if target else PodShape({"pods": ONE})
 
     def refusal_of(self, pool: str) -> Failure | None:
@@ -225,7 +251,18 @@ class Cache(_Tables[Never]):
 
     def is_waiting(self, worker_pod: WorkerPod) -> bool:
         """Whether the pod waits at the scheduling gate, and has its pool's current template."""
-        return worker_pod.pod.gated and worker_pod.pod.killed_at is None and not self.is_outdated(worker_pod)
+        pod = worker_pod.pod
+        is_held_elsewhere = worker_pod.own is not None and pod.has_other_gates
+        return pod.gated and pod.killed_at is None and not (is_held_elsewhere or self.is_outdated(worker_pod))
+
+    def activity_of(self, key: str) -> Activity | None:
+        """Return what a worker runs. A tenant's own pod is its own task, from when it has started."""
+        worker_pod = self.worker_pods.get(key)
+        if worker_pod is None or (own := worker_pod.own) is None:
+            return self.activity.get(key)
+        if (since := worker_pod.pod.started_at) is None:
+            return Activity(priority=own.priority)
+        return Activity((name_of(key),), own.priority, since, since)
 
     def awaits_clearance(self, key: str) -> bool:
         """Whether a notice must wait: as a SIGTERM it would end work for a claimant that may never run."""
@@ -237,6 +274,8 @@ class Cache(_Tables[Never]):
     def is_busy(self, key: str) -> bool:
         """Whether removing this worker could lose work. If that is not known, the answer is yes."""
         worker_pod, activity = self.worker_pods[key], self.activity.get(key)
+        if worker_pod.own is not None:
+            return not (worker_pod.own.preemptible and worker_pod.pod.unschedulable)
         if activity is not None and activity.tasks:
             return True
         if worker_pod.allocation is not None or worker_pod.pod.crashed:
@@ -281,7 +320,9 @@ class Cache(_Tables[Never]):
 
     def serves_external_queue(self, key: str) -> bool:
         """Like `takes_external_tasks`, but also true of a worker that is still starting."""
-        return self.worker_pods[key].allocation is None and not self.policy.uses_sublets_queue(tenant_of(key))
+        worker_pod = self.worker_pods[key]
+        is_shared = worker_pod.allocation is None and worker_pod.own is None
+        return is_shared and not self.policy.uses_sublets_queue(tenant_of(key))
 
     def is_paused(self, pool: Pool) -> bool:
         return pool.spec.paused or self.is_frozen(pool)
@@ -293,9 +334,15 @@ class Cache(_Tables[Never]):
     def is_released(self, pool: str) -> bool:
         return pool in self.targets and self.targets[pool].released
 
-    def requests_of(self, pool: Pool) -> Resources:
+    def requests_of(self, key: str) -> Resources:
         """Return a new worker's requests: the policy's, but no less than the scheduler will count."""
-        return at_least(self.shape_of(pool.key).requests, pool)
+        requests, pool = self.shape_of(key).requests, self.pool_for(key)
+        return requests if pool.spec.selector else at_least(requests, pool)
+
+    def stated_requests_of(self, key: str) -> Resources:
+        """Return the least that a worker counts as. A tenant's own pod has its own size, however small."""
+        spec = self.pool_for(key).spec
+        return {} if spec.selector else thousandths(spec.worker.requests)
 
 
 def tolerations_for(key: str, seat: Seat) -> tuple[Toleration, ...]:
@@ -309,7 +356,7 @@ def at_least(requests: Resources, pool: Pool) -> Resources:
     return requests | {name: max(amount, requests.get(name, 0)) for name, amount in stated.items()}
 
 
-def _volumes(pod: PodShape | Target) -> tuple[NodeTerms, ...]:
+def _volumes(pod: PodShape | Target | PodSet) -> tuple[NodeTerms, ...]:
     return pod.volumes if isinstance(pod, PodShape) else ()
 
 

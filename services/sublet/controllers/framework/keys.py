@@ -11,5 +11,14 @@ def tenant_of(key: str) -> str:
     return key.partition("/")[0]
 
 
+def pod_set_key(pool: str, fingerprint: int) -> str:
+    return f"{pool}#{fingerprint:08x}"
+
+
+def pool_of(key: str) -> str:
+    """The key of a pod set's Pool. The key of a Pool stays as it is."""
+    return key.partition("#")[0]
+
+
 def name_of(key: str) -> str:
     return key.partition("/")[2]

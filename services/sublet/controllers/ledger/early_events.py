@@ -143,7 +143,7 @@ class EarlyEvents:
             return key_of(event.tenant, event.pool) not in policy.pool_keyed
         if isinstance(event, TaskSubmitted):
             return self._router.lacks_a_pool(event)
-        has_pools = bool(policy.pools_of.get(event.tenant))
+        has_pools = bool(policy.task_pools_of.get(event.tenant))
         if has_pools and not self._submissions:
             return False
         # A cancellation must not overtake its submission.

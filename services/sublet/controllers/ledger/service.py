@@ -7,6 +7,7 @@ from sublet.api.policy import Policy
 from sublet.controllers.framework.cache import CacheChanges
 from sublet.controllers.framework.controller import AT_ONCE, Emit, Input, Now, Output, Resync, Shard, earliest
 from sublet.controllers.framework.messages.ledger import TaskEventBatch
+from sublet.controllers.framework.messages.observer import without_own_pods
 from sublet.controllers.framework.messages.requests import Requests
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.name_reuse import NameReuseGuard
@@ -63,7 +64,7 @@ class Ledger:
         self._early = EarlyEvents(store, context, tasks, router, lifecycle)
 
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
-        inputs = self._name_reuse.filter(inputs, now)
+        inputs = self._name_reuse.filter(without_own_pods(inputs), now)
         context, backends = self._context, self._backends.all
         context.now = now
         context.turns.begin_step()

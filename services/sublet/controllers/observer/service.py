@@ -19,7 +19,13 @@ from sublet.controllers.framework.controller import (
     Shard,
 )
 from sublet.controllers.framework.keys import worker_key
-from sublet.controllers.framework.messages.observer import ClusterReport, Target, ValidationResult, WorkerPod
+from sublet.controllers.framework.messages.observer import (
+    ClusterReport,
+    PodSet,
+    Target,
+    ValidationResult,
+    WorkerPod,
+)
 from sublet.controllers.framework.messages.warmer import describe_rejection
 from sublet.controllers.framework.replication import apply_delta
 from sublet.controllers.framework.resources import thousandths
@@ -35,6 +41,7 @@ from sublet.controllers.observer.policy.validator import PolicyValidator
 from sublet.controllers.observer.workers.adoption import PodAdoption
 from sublet.controllers.observer.workers.budgets import Budgets
 from sublet.controllers.observer.workers.events import WorkerEventWriter
+from sublet.controllers.observer.workers.own_pods import OwnPods
 from sublet.controllers.observer.workers.peers import PeerCounter
 from sublet.controllers.observer.workers.shapes import ShapeLearner
 from sublet.controllers.observer.workers.warnings import Warnings
@@ -82,6 +89,8 @@ class Observer:
         self._worker_events = WorkerEventWriter(store)
         self._budgets = Budgets()
         self._shapes = ShapeLearner()
+        self._own_pods = OwnPods(self._shapes)
+        self._time = 0.0
         self._peers = PeerCounter(self._shapes)
         self._warnings = Warnings(self._shapes)
         self._slices = SlicedSteps(self._run)
@@ -101,6 +110,7 @@ class Observer:
         return [grid.spec.balance for grid in self._policy.grids if grid.spec.balance]
 
     def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | Pause]:
+        self._time = now.time
         is_resync = Resync in map(type, inputs)
         report = ClusterReport(full=is_resync)
         rejected: list[PodRejection] = []
@@ -128,6 +138,8 @@ class Observer:
             report.nodes |= dict.fromkeys(dead)
             self._report_worker_pods_on(set(dead), report)
         self._rejections.expire(report, now)
+        for pod in self._own_pods.settle():
+            self._report_if_worker(pod, report)
         if report.full and self._needs_recount():
             report = changes = ClusterReport(full=True)
             yield from self._recount(changes)
@@ -158,9 +170,13 @@ class Observer:
         for pool, target in report.targets.items():
             if target and (refusal := self._warnings.refusal_of(pool)):
                 report.targets[pool] = replace(target, failure=refusal)
-        self._peers.update(self._shapes.update(self._target_of, now))
+        self._peers.update(self._shapes.update(self._template_of, now))
+        report.pod_sets = self._own_pods.sets.take_delta(full=report.full)
         report.shapes = self._shapes.table.take_delta(full=report.full)
         report.peers = self._peers.table.take_delta(full=report.full)
+
+    def _template_of(self, key: str) -> Target | PodSet | None:
+        return self._own_pods.sets.rows.get(key) or self._target_of(key)
 
     def _target_of(self, key: str) -> Target | None:
         pool = self._policy.pool_keyed.get(key)
@@ -226,7 +242,7 @@ class Observer:
         self._inventory.observe(key, old, pod)
         if pod is not None:
             self._pods[key] = pod
-        if old and pod and old.profile != pod.profile and replace(old, profile=pod.profile) == pod:
+        if old and pod and self._is_only_relabelled(old, pod):
             self._observe_relabelled(old, pod, report)
             return
         if old is not None:
@@ -237,6 +253,14 @@ class Observer:
                 self._shapes.observe_new_job(pool, known)
         if pod is not None:
             self._count(pod, report, present=True)
+        elif old is not None:
+            self._own_pods.forget(old)
+
+    def _is_only_relabelled(self, old: Pod, pod: Pod) -> bool:
+        """New labels can move a tenant's own pod to another Pool, which is more than that."""
+        if old.profile == pod.profile or replace(old, profile=pod.profile) != pod:
+            return False
+        return bool(self._pool_of(pod)) or not (self._own_pods.pool_of(old) or self._own_pods.pool_of(pod))
 
     def _observe_relabelled(self, old: Pod, pod: Pod, report: ClusterReport) -> None:
         if pool := self._pool_of(pod):
@@ -281,6 +305,10 @@ class Observer:
     def _report_if_worker(self, pod: Pod, report: ClusterReport) -> None:
         if pool := self._pool_of(pod):
             self._report_worker_pod(pool, pod, report)
+        elif self._counted_for is not None and (pool := self._own_pods.pool_of(pod)):
+            budget, lost = self._budgets.protecting(pod), pod.node in self._written_off
+            worker_pod = self._own_pods.worker_pod(pool, pod, budget, lost=lost)
+            report.worker_pods[self._own_pods.key_of(pool, pod)] = self._warnings.describe(worker_pod)
 
     def _report_worker_pod(self, pool: str, pod: Pod, report: ClusterReport) -> None:
         budget, lost = self._budgets.protecting(pod), pod.node in self._written_off
@@ -293,6 +321,8 @@ class Observer:
             report.worker_pods[worker_key(pool, pod.name)] = None
             if present:
                 self._report_worker_pod(pool, pod, report)
+        elif pool := self._own_pods.pool_of(pod):
+            self._count_own(pool, pod, report, present=present)
         elif pod.placeholder is not None:
             key = key_of(pod.namespace, pod.name)
             report.placeholder_pods[key] = replace(pod, profile=None) if present else None
@@ -301,7 +331,18 @@ class Observer:
             self._peers.count(pod, present=present)
             report.nodes[pod.node] = None
 
+    def _count_own(self, pool: str, pod: Pod, report: ClusterReport, *, present: bool) -> None:
+        if self._counted_for is None:
+            return  # Every pod is about to be counted again.
+        if present:
+            self._own_pods.add(pool, pod, self._time)
+            self._report_if_worker(pod, report)
+        else:
+            self._own_pods.remove(pool, pod)
+            report.worker_pods[self._own_pods.key_of(pool, pod)] = None
+
     def _pool_of(self, pod: Pod) -> str | None:
+        """The Pool that targets the pod's Deployment or PodTemplate. That comes before any selector."""
         for kind in KINDS:
             if name := kind.target_of(pod):
                 return self._pool_of_target.get((kind.target_kind, key_of(pod.namespace, name)))
@@ -326,6 +367,7 @@ class Observer:
         targets = {pool: ":".join(target) for target, pool in self._pool_of_target.items()}
         self._shapes.begin_resync(targets)
         self._adoption.begin_resync(targets)
+        self._own_pods.begin_resync(self._policy, {pod.uid for pod in self._pods.values()})
         self._inventory.clear(wanted=bool(self.balances()))
 
         def count(key: str) -> None:

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from sublet.api.events import ReplicaChange
 from sublet.controllers.framework.controller import Emit
-from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.keys import name_of, pool_of
 from sublet.controllers.framework.messages.departures import Departure, stage_of
 from sublet.controllers.framework.messages.scaler import PlanReport, Seat
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -51,8 +52,8 @@ class DecisionStore:
         for key, departure in self._departures.rows.items():
             if (worker := grid.state.workers.get(key)) and not departure.stage.is_spared:
                 grid.departures.restore(worker, departure, time)
-        for key, pool in grid.pools.items():
-            self._replicas.setdefault(key, pool.whole.replicas)
+        for key, replicas in _replicas_by_pool(grid.state.pools).items():
+            self._replicas.setdefault(key, replicas)
         for stored_id in [each for each in self._claims if each.partition("@")[0] in grid.pools]:
             # The flavors may have changed since, so a claim goes to another part if its node has.
             parts = grid.pools[stored_id.partition("@")[0]].whole.parts
@@ -63,9 +64,15 @@ class DecisionStore:
 
     def forget_all_but(self, grids: list[GridCache]) -> None:
         known = {key for grid in grids for key in (*grid.pools, *grid.state.workers)}
+        known.update(
+            pool.key for grid in grids for each in grid.pod_sets.selector_pools.values() for pool in each
+        )
         for key in [key for key in self._departures.rows if key not in known]:
             self._put_departure(key, None)
         keep_only(known, self._claims, self._replicas, self._evicted_at)
+
+    def forget(self, pod_set: str) -> None:
+        keep_only({key for key in self._claims if key.partition("@")[0] != pod_set}, self._claims)
 
     def add_eviction(self, key: str, time: float) -> bool:
         """Return whether the eviction is new. A deposed preemptor can repeat one that a budget has undone."""
@@ -94,12 +101,21 @@ class DecisionStore:
             self._put_departure(key, None)
             self._evicted_at.pop(key, None)
         workers = [worker for key in keys if (worker := grid.state.workers.get(key))]
-        kept = {w.pool.whole.first for w in workers if w.stage.is_replica and self._was_exiting(w.key)}
+        kept = {pool_of(w.pool.key) for w in workers if w.stage.is_replica and self._was_exiting(w.key)}
         exiting = self._record_departures(workers, time)
-        growth = {p: p.whole.replicas - self._replicas[p.key] for p in grid.state.dirty.pools if p.is_first}
+        replicas = _replicas_by_pool(grid.state.dirty.pools)
+        growth = {key: count - self._replicas.get(key, 0) for key, count in replicas.items()}
         # Decreases come first, so that a reader who adds up the replicas never sees more than the capacity.
-        pools = sorted((pool for pool in growth if growth[pool] or pool in exiting), key=growth.__getitem__)
-        return [emit for p in pools if (emit := self._announce(p, exiting.get(p, []), kept=p in kept))]
+        pools = sorted((key for key in growth if growth[key] or key in exiting), key=growth.__getitem__)
+        # A Pool with a selector is announced for the pod set that has changed last.
+        named = {pool_of(w.pool.key): w.pool.whole.first for w in workers}
+        emits = (
+            self._announce(
+                named.get(key) or _any_of(key, grid), replicas[key], exiting[key], kept=key in kept
+            )
+            for key in pools
+        )
+        return list(filter(None, emits))
 
     def report(self, *, full: bool) -> PlanReport:
         for key in self.spared.expired():
@@ -112,14 +128,14 @@ class DecisionStore:
             return PlanReport(True, dict(self.seats), report.departures, undone | report.withdrawn_notices)
         return report
 
-    def _record_departures(self, workers: list[WorkerInfo], time: float) -> dict[PoolInfo, list[WorkerInfo]]:
-        """Return, by the first part of each Pool, the workers that have just begun to exit."""
-        exiting: defaultdict[PoolInfo, list[WorkerInfo]] = defaultdict(list)
+    def _record_departures(self, workers: list[WorkerInfo], time: float) -> dict[str, list[WorkerInfo]]:
+        """Return, by Pool, the workers that have just begun to exit."""
+        exiting: defaultdict[str, list[WorkerInfo]] = defaultdict(list)
         removes_idle = any(worker.stage.is_removed for worker in workers)
         # Smaller workers come first, which is the order in which notices with one deadline count as borrowed.
         for worker in sorted(workers, key=lambda each: each.size):
             if worker.stage.is_exiting and not self._was_exiting(worker.key):
-                exiting[worker.pool.whole.first].append(worker)
+                exiting[pool_of(worker.pool.key)].append(worker)
             before = self._departures.rows.get(worker.key)
             self._put_departure(worker.key, departure_to_report(worker, before, time, removes_idle))
         return exiting
@@ -131,16 +147,20 @@ class DecisionStore:
         if self._departures.put(key, departure):
             self.spared.track(key, departure)
 
-    def _announce(self, pool: PoolInfo, exiting: list[WorkerInfo], *, kept: bool) -> Emit | None:
-        previous, replicas = self._replicas[pool.key], pool.whole.replicas
+    def _announce(
+        self, pool: PoolInfo, replicas: int, exiting: list[WorkerInfo], *, kept: bool
+    ) -> Emit | None:
+        previous = self._replicas.get(key := pool_of(pool.key), 0)
         remove = [name_of(w.key) for w in exiting if w.stage.is_removed and w.key not in self.seats]
         if replicas == previous and not remove:
             return None
-        self._replicas[pool.key] = replicas
-        fewer = next((w.departure.reason for w in exiting if w.departure), "WorkerLost")
+        self._replicas[key] = replicas
+        fewer = next(
+            (w.departure.reason for w in exiting if w.departure), "JobEnded" if pool.pods else "WorkerLost"
+        )
         reason, message = _why_more(pool, kept=kept) if replicas > previous else _why_fewer(pool, fewer)
         event = ReplicaChange(
-            pool=name_of(pool.key),
+            pool=name_of(key),
             tenant=pool.tenant.name,
             replicas=replicas,
             previous=previous,
@@ -151,10 +171,24 @@ class DecisionStore:
         return Emit(event, next((w.claim for w in exiting if w.claim), pool.demand).cause)
 
 
+def _replicas_by_pool(parts: Iterable[PoolInfo]) -> dict[str, int]:
+    replicas: dict[str, int] = {}
+    for part in parts:
+        key = pool_of(part.key) if part.pods else part.key
+        replicas[key] = replicas.get(key, 0) + part.workers.replicas
+    return replicas
+
+
+def _any_of(key: str, grid: GridCache) -> PoolInfo:
+    return grid.pools.get(key) or next(pool for pool in grid.state.dirty.pools if pool_of(pool.key) == key)
+
+
 def _why_more(pool: PoolInfo, *, kept: bool) -> tuple[str, str]:
     tasks, needed, share = pool.demand.open_tasks, pool.whole.needed, pool.whole.share
     if kept:
         return "Kept", "A worker that was to go has taken a task, or a disruption budget protects it."
+    if pool.pods:
+        return "TasksOpen", "Pods that waited at the gate have room."
     if pool.whole.dedicated and pool.whole.replicas > needed:
         return "Placement", "A task with a placement gets workers of its own."
     if needed >= pool.whole.replicas > pool.whole.minimum:

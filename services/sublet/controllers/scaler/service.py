@@ -5,6 +5,7 @@ reports what has changed.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from sublet.api.envelope import Envelope
@@ -12,7 +13,7 @@ from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import Grid, key_of
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.controller import AT_ONCE, Input, Now, Output, Resync, Shard, earliest
-from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.keys import pool_of, tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport
 from sublet.controllers.framework.messages.gangs import ReserverReport
 from sublet.controllers.framework.messages.scaler import ActuationFailure, PlanReport
@@ -90,6 +91,7 @@ class Scaler:
             outputs += self._decisions.record(planner.grid, now.time)
             if plans:
                 planner.grid.state.dirty.drop_settled()
+                self._drop_pod_sets(planner.grid)
         self._is_unfinished = plans and self._needs_plan
         full = rebuild or Resync in map(type, inputs)
         return [*outputs, *self._report(now, full=full)]
@@ -101,8 +103,16 @@ class Scaler:
 
     def claims(self) -> dict[str, int]:
         """By pool, how many workers wait for reserved capacity to be taken back."""
-        pools = (pool for planner in self.planners for pool in planner.grid.state.dirty.pools)
-        return {pool.key: pool.whole.claims for pool in pools if pool.claims}
+        claims = Counter[str]()
+        for pool in (pool for planner in self.planners for pool in planner.grid.state.dirty.pools):
+            claims[pool_of(pool.key)] += len(pool.claims)
+        return +claims
+
+    def _drop_pod_sets(self, grid: GridCache) -> None:
+        for key in grid.pod_sets.drop_unreported():
+            self._recent_use.pop(key, None)
+            for keeper in (self._monitor, self._status, self._decisions):
+                keeper.forget(key)
 
     def _sync(self, inputs: Sequence[Input], changes: CacheChanges, now: Now, *, rebuild: bool) -> bool:
         """Bring every grid's state up to date, and return whether anything calls for a plan."""
@@ -122,6 +132,7 @@ class Scaler:
                 changed |= bool(changes.moves) or (each.full and not self._knows_moves)
                 self._knows_moves |= each.full
         for planner in self.planners:
+            changed |= not rebuild and planner.grid.sync_pod_sets(changes, now.time)
             planner.gangs.sync(changes.gangs)
             for key in uncertain:
                 planner.grid.sync_activity(key, now.time)
@@ -168,7 +179,8 @@ class Scaler:
     def _rebuild(self, time: float) -> None:
         """Build every grid's state again, from the cache and the stored decisions."""
         cache, policy, seats = self.cache, self.cache.policy, self._decisions.seats
-        keep_only({key for key, seat in seats.items() if seat.pool in policy.pool_keyed}, seats)
+        planned = set(cache.planned_keys())
+        keep_only({key for key, seat in seats.items() if seat.pool in planned}, seats)
         self._stockouts.forget_deleted()
         grids = [GridCache(g, cache, seats, self._gaps, elastic=self._is_elastic(g)) for g in policy.grids]
         self._flavor_stockouts.restore(grids)
@@ -182,8 +194,8 @@ class Scaler:
         self._monitor.on_rebuild()
         keep_only(policy.pool_keyed, self._surplus_since)
         keep_only(policy.tenant_named, self._seniority)
-        keep_only(policy.tenant_named.keys() | policy.pool_keyed.keys(), self._recent_use)
-        self._allocations.keep_only(policy.pool_keyed, cache.gangs, time)
+        keep_only(policy.tenant_named.keys() | policy.pool_keyed.keys() | planned, self._recent_use)
+        self._allocations.keep_only(planned, cache.gangs, time)
         keep_only(
             {pool.id for grid in grids for pool in grid.state.pools}, self._collections, self._nominations
         )
@@ -247,5 +259,6 @@ class Scaler:
         has_changes = report.has_changes
         if has_changes or self._summaries_are_due(now):
             report.pool_summaries = self._status.summaries.take_delta(full=full)
+            report.pod_waits = self._status.pod_waits.take_delta(full=full)
         self._reported_watermark = now.watermark
-        return [report] if has_changes or report.pool_summaries else []
+        return [report] if has_changes or report.pool_summaries or report.pod_waits else []

@@ -78,7 +78,7 @@ class Stockouts:
 
     def _could_reclaim(self, claimant: PoolInfo, state: GridState) -> bool:
         """Whether another tenant borrows on a node that suits the claimant."""
-        cache, spec = self._cache, self._cache.policy.pool_keyed[claimant.key]
+        cache = self._cache
         for tenant in (tenant for tenant in state.tenants if tenant is not claimant.tenant):
             unbound = [w.size for p in tenant.pools for w in p.workers.unbound.values() if w.stage.is_replica]
             pools = (pool for pool in tenant.pools if tenant.quota.borrows_without(pool.size, unbound))
@@ -86,7 +86,7 @@ class Stockouts:
             names = {each.pod.node or "" for each in pods if each} & cache.nodes.keys()
             nodes = (cache.nodes[name] for name in names)
             alike = (n for n in nodes if not claimant.has_one_flavor or cache.flavor_of(n) == claimant.flavor)
-            if any(cache.suits(node, spec, spec.spec.token) for node in alike):
+            if any(cache.suits(node, claimant.key, claimant.spec.token) for node in alike):
                 return True
         return False
 
@@ -138,4 +138,5 @@ class FlavorStockouts:
 
 
 def _pending(pool: PoolInfo) -> list[WorkerInfo]:
-    return [w for w in pool.workers.unbound.values() if w.stage.is_replica and w.allocation is None]
+    unbound = pool.workers.unbound.values()
+    return [w for w in unbound if w.stage.is_replica and w.allocation is None and w.is_replaceable]

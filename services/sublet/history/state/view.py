@@ -180,7 +180,7 @@ class InstallationView:
         """
         known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
         if shape.requests is None:
-            return quantities(self.cache.requests_of(known)) if known else {}
+            return quantities(self.cache.requests_of(known.key)) if known else {}
         size = {"cpu": 0.0, **dict(shape.requests)}
         stated = known.spec.worker.requests if known else {}
         return size | {name: max(amount, size.get(name, 0)) for name, amount in stated.items()}

@@ -88,7 +88,7 @@ class DepartureReconciler(KeyedReconciler):
             return self._evict_as_notice(key, pod, kill_after_s, now)
         if departure.stage.is_draining and self._cache.may_shed(key):
             return _eviction(pod, pod.grace_s, None)
-        if departure.stage.is_unhurried and not pod.draining:
+        if departure.stage.is_unhurried and not (pod.draining or worker_pod.own):
             return MarkDraining(pod.namespace, pod.name, pod.uid)
         if departure.stage.is_evicted:
             return _eviction(pod, _grace_s(pod, departure, kill_after_s, now), departure.claim)
@@ -143,7 +143,8 @@ class DepartureReconciler(KeyedReconciler):
         Sublet's own queue instead confirms that it has retired the worker. An application gives a gang's
         worker no task unless Sublet says so, so for that worker there is no event to wait for.
         """
-        own_queue = self._cache.policy.uses_sublets_queue(tenant_of(key))
+        is_own_pod = self._cache.worker_pods[key].own is not None
+        own_queue = self._cache.policy.uses_sublets_queue(tenant_of(key)) and not is_own_pod
         if own_queue and self._cache.activity.get(key, Activity()).retired:
             return True
         if self._awaits_tenant(key, since, now):

@@ -71,6 +71,8 @@ class Admit:
     """Whether to pin the pod to `node` even if other pods or volumes limit its nodes."""
     plain_version: str | None = field(default=None, compare=False)
     """The `Pod.plain_version` that was seen. With it, the adapter need not read the pod first."""
+    prefers_node: bool = False
+    """Whether `node` is only preferred. A pin cannot be undone, so a pod that must not be lost gets none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ SYSTEM_CRITICAL = 2_000_000_000
 """The lowest priority of system-critical pods."""
 PLACEHOLDER_PRIORITY = -10
 """The lowest priority for which Cluster Autoscaler adds a node."""
+GANG = "sublet.dev/gang"
+"""The label that names the gang of a tenant's own pod."""
 PROGRESS_DEADLINE_S = 600
 """Kubernetes' default for a Deployment's `progressDeadlineSeconds`."""
 
@@ -102,6 +104,11 @@ class PodProfile:
     fixed: str | None = None
     """Why the pod is never moved, worded to follow its name in a sentence: `has local storage`."""
     dependencies: Dependencies = field(default_factory=Dependencies)
+    preemptible: bool = True
+    """The annotation `sublet.dev/preemptible`, or else whether a controller would make good its loss."""
+    gang_size: int | None = None
+    """The annotation `sublet.dev/gang-size`. The gang's name is among the labels."""
+    images: tuple[str, ...] = ()
 
     @property
     def is_prod(self) -> bool:
@@ -161,6 +168,13 @@ class Pod:
     """Why it is unschedulable, why a container cannot start or keeps crashing, or why a Job's pod failed."""
     crashed: bool = False
     """Whether its main container has exited and is waiting to be restarted, so that it does no work."""
+    created_at: float = 0
+    started_at: float | None = None
+    """When its first container began to run, if one has. An init container counts."""
+    deadline: float | None = None
+    """The annotation `sublet.dev/deadline`."""
+    has_other_gates: bool = False
+    """Whether it has a scheduling gate besides Sublet's."""
 
     @property
     def passed_storage_limit(self) -> bool:
@@ -357,6 +371,8 @@ class ClusterDelta:
     claims: dict[str, VolumeClaim | None] = field(default_factory=dict)
     budgets: dict[str, BlockingBudget | None] = field(default_factory=dict)
     warnings: dict[str, WarningEvent | None] = field(default_factory=dict)
+    outcomes: dict[str, Literal["succeeded", "failed", "oom"]] = field(default_factory=dict)
+    """By UID, how the pods have ended that show as deleted because they have."""
 
 
 @dataclass(frozen=True, slots=True)

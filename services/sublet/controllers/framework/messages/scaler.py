@@ -23,6 +23,7 @@ class Seat:
     """Capacity on a node that is set aside for one new worker, until the worker's pod is bound."""
 
     pool: str
+    """The key of a pool, or of a pod set."""
     node: str
     cause: Cause
     token: str | None = None
@@ -54,6 +55,16 @@ class PoolSummary:
     message: str
     failure: Failure | None = None
     """What Kubernetes says of a pod of the pool that is not created or cannot run."""
+
+
+@dataclass(frozen=True, slots=True)
+class PodWait:
+    """Why the next of a pod set's gated pods has no seat, and who has its room."""
+
+    reason: str
+    message: str
+    is_hopeless: bool = False
+    """Whether only a change to the pod, the policy or the nodes can end the wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,10 +121,12 @@ class PlanReport:
     """The workers that may be evicted for a reclaim or a hold, each with the claimant's pool."""
     reservations: Delta[ReservationStatus] = field(default_factory=dict)
     """By tenant."""
+    pod_waits: Delta[PodWait] = field(default_factory=dict)
+    """By pod set."""
 
     @property
     def has_changes(self) -> bool:
-        """Whether anything but `pool_summaries` has changed."""
+        """Whether anything but `pool_summaries` and `pod_waits` has changed."""
         reclaims = self.departures or self.pods_ahead or self.clearances or self.reservations
         return bool(self.full or self.seats or self.allocations or self.delays or reclaims)
 

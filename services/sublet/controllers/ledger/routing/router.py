@@ -81,7 +81,7 @@ class PoolRouter:
         case = (pool.key, self._cache.node_token(task.token), any_pool := limits.takes_any_pool(task))
         if case not in self._nodes:
             self._nodes[case] = suitable_nodes(self._cache, pool, task.token, any_pool=any_pool)
-        worker = self._cache.requests_of(pool)
+        worker = self._cache.requests_of(pool.key)
         return limits.check_capacity(placement, pool, worker, self._nodes[case], self._ceilings)
 
     def lacks_a_pool(self, event: TaskSubmitted) -> bool:

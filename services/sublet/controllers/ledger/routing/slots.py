@@ -34,11 +34,11 @@ class Slot(NamedTuple):
         return next((name for name, amount in requests.items() if amount > self.resources.get(name, 0)), None)
 
 
-def slots_in(policy: Policy, requests_of: Callable[[Pool], Resources]) -> dict[str, list[Slot]]:
+def slots_in(policy: Policy, requests_of: Callable[[str], Resources]) -> dict[str, list[Slot]]:
     """Each tenant's slots, smallest first."""
     return {
-        tenant: sorted((Slot.of(pool, requests_of(pool)) for pool in pools), key=lambda slot: slot.size)
-        for tenant, pools in policy.pools_of.items()
+        tenant: sorted((Slot.of(pool, requests_of(pool.key)) for pool in pools), key=lambda slot: slot.size)
+        for tenant, pools in policy.task_pools_of.items()
     }
 
 

@@ -19,11 +19,11 @@ def suitable_nodes(cache: Cache, pool: Pool, token: str | None, *, any_pool: boo
 
     With `any_pool`, a node counts if it suits any pool of the same tenant.
     """
-    policy, tenant, worker = cache.policy, pool.spec.tenant, cache.requests_of(pool)
+    policy, tenant, worker = cache.policy, pool.spec.tenant, cache.requests_of(pool.key)
     grid = policy.grid_of[tenant]
-    pools = policy.pools_of[tenant] if any_pool else [pool]
+    pools = policy.task_pools_of[tenant] if any_pool else [pool]
     candidates = () if grid.spec.elastic else cache.nodes.values()
-    nodes = [node for node in candidates if any(cache.suits(node, each, token) for each in pools)]
+    nodes = [node for node in candidates if any(cache.suits(node, each.key, token) for each in pools)]
     if not any(worker.get(name) for name in policy.flavored_resources(grid)):
         return [SuitableNodes(nodes, worker, None)]
     of_flavor: dict[str | None, list[Node]] = {}

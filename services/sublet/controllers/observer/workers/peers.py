@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.constraints import HOSTNAME, TopologyRule
-from sublet.controllers.framework.replication import ReplicatedTable
+from sublet.controllers.framework.replication import ReplicatedTable, apply_delta
 from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.observer.workers.shapes import ShapeLearner, profile_of
 
@@ -52,7 +52,7 @@ class PeerCounter:
         examples, subject = self._shapes.examples_of(pool), self._shapes.example_of(pool)
         before = self._examples.get(pool, [])
         if [pod.revision for pod in examples] != [pod.revision for pod in before]:
-            self._examples[pool] = examples
+            apply_delta(self._examples, {pool: examples or None})
             has_anti_affinity = any(map(_has_anti_affinity, (*before, *examples)))
             self._changed.update(dict.fromkeys(self._subjects if has_anti_affinity else self._constrained))
         if _identity(subject) == _identity(self._subjects.get(pool)):

@@ -13,7 +13,7 @@ from sublet.api.policy import key_of
 from sublet.controllers.framework.cluster import Failure, Pod, PodProfile, VolumeClaim
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.framework.controller import Now, earliest
-from sublet.controllers.framework.messages.observer import Target
+from sublet.controllers.framework.messages.observer import PodSet, Target
 from sublet.controllers.framework.replication import ReplicatedTable, apply_delta
 from sublet.controllers.framework.resources import Resources
 from sublet.controllers.framework.shapes import PodShape
@@ -69,7 +69,7 @@ class ShapeLearner:
 
     def examples_of(self, pool: str) -> list[Pod]:
         """Return one pod for each revision that the pool has or is about to have."""
-        pods = [*(group.example for group in self._groups[pool]), self.example_of(pool)]
+        pods = [*(group.example for group in self._groups.get(pool, ())), self.example_of(pool)]
         return list({pod.revision: pod for pod in pods if pod}.values())
 
     def count_of(self, pool: str) -> int:
@@ -112,7 +112,7 @@ class ShapeLearner:
                 groups.remove(group)
                 self._changed[pool] = None
 
-    def update(self, target_of: Callable[[str], Target | None], now: Now) -> list[str]:
+    def update(self, target_of: Callable[[str], Target | PodSet | None], now: Now) -> list[str]:
         """Learn the shapes again of the pools whose pods or targets have changed, and return those pools."""
         if not (self._changed or self._trusted_until):
             return []
@@ -121,6 +121,8 @@ class ShapeLearner:
         self._changed = {}
         for pool in pools:
             if (target := target_of(pool)) is None:
+                if not self._groups.get(pool):
+                    self._groups.pop(pool, None)
                 self._learned.pop(pool, None)
                 self._trusted_until.pop(pool, None)
                 self.table.put(pool, None)
@@ -130,7 +132,7 @@ class ShapeLearner:
                 self.table.put(pool, None if is_plain else shape)
         return pools
 
-    def _learn(self, pool: str, target: Target, now: Now) -> _LearnedShape:
+    def _learn(self, pool: str, target: Target | PodSet, now: Now) -> _LearnedShape:
         template = target.requests, target.constraints
         learned = self._learned.get(pool)
         if learned is None or learned.template != template:

@@ -39,6 +39,10 @@ class DirtyTenants:
         self._tenants = set(self._rank)
         self._forget_lists()
 
+    def on_new_pools(self, tenant: TenantInfo) -> None:
+        self.add(tenant)
+        self._forget_lists()
+
     def pin(self, pool: PoolInfo, pinned: bool) -> None:
         """The tenant of a pinned pool stays dirty, even if that pool has all its workers."""
         (self._pinned.add if pinned else self._pinned.discard)(pool)

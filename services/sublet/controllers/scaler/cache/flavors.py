@@ -7,9 +7,10 @@ from functools import cached_property
 
 from sublet.api.policy import Grid
 from sublet.api.policy.flavors import counted_in, flavor_of, in_flavor
-from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cache import Cache, CacheChanges
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.scaler import Seat
-from sublet.controllers.framework.resources import Resources, thousandths
+from sublet.controllers.framework.resources import Resources
 from sublet.controllers.scaler.cache.model import PartSizing, PoolInfo, PoolWorkers
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.sizes import Size, along
@@ -24,8 +25,15 @@ class GridFlavors:
         self._seats = seats
         self._elastic = elastic
         self.names = [flavor.name for flavor in grid.spec.flavors]
-        pools = (pool for each in cache.policy.tenants_of(grid) for pool in cache.policy.pools_of[each.name])
-        plain = {"pods"}.union(*map(cache.requests_of, pools))
+        self._tenants = {each.name for each in cache.policy.tenants_of(grid)}
+        pools = [pool for name in self._tenants for pool in cache.policy.pools_of[name]]
+        plain = {"pods"}.union(*(cache.requests_of(pool.key) for pool in pools))
+        self._unoffered = set[str]()
+        """What pod sets request and the grid has none of. A tenant can make up any number of such names."""
+        if any(pool.spec.selector for pool in pools):
+            requested = {"cpu", "memory"} | self._requested_by(cache.pod_sets)
+            self._unoffered = requested - plain - {"cpu", "memory"} - self._offered(cache.nodes)
+            plain |= requested - self._unoffered
         self._resources = cache.policy.flavored_resources(grid) & plain
         self.axes = sorted(plain | {in_flavor(each, name) for each in self._resources for name in self.names})
         self._of_node: dict[str, str | None] = {}
@@ -34,6 +42,29 @@ class GridFlavors:
     def size(self, amounts: Resources, flavor: str | None) -> Size:
         """What a worker or a node of this flavor counts as."""
         return along(self.axes, counted_in(amounts, flavor, self._resources) if flavor else amounts)
+
+    def lacks_an_axis(self, changes: CacheChanges) -> bool:
+        """Whether a pod set requests a resource that the grid has, and that is not counted yet."""
+        unknown = self._requested_by(changes.pod_sets).difference(self.axes, self._unoffered)
+        self._unoffered |= unknown
+        if not self._unoffered or not (unknown or changes.nodes):
+            return False
+        return not self._unoffered.isdisjoint(self._offered(self._cache.nodes if unknown else changes.nodes))
+
+    def unoffered_to(self, pool: PoolInfo) -> str | None:
+        """A resource that a pod set requests, and that the grid has none of."""
+        if not self._unoffered or pool.pods is None:
+            return None
+        return min(self._unoffered & self._requested_by([pool.key]), default=None)
+
+    def _requested_by(self, keys: Iterable[str]) -> set[str]:
+        sets = (self._cache.pod_sets.get(key) for key in keys if tenant_of(key) in self._tenants)
+        return {name for each in sets if each for name, amount in each.requests.items() if amount}
+
+    def _offered(self, names: Iterable[str]) -> set[str]:
+        nodes = filter(None, map(self._cache.nodes.get, names))
+        declared = {name.partition("@")[0] for name in self._grid.spec.capacity}
+        return declared.union(*(node.allocatable for node in nodes))
 
     def of_node(self, name: str) -> str | None:
         if not self.names:
@@ -57,16 +88,13 @@ class GridFlavors:
         node = self._cache.nodes.get(name)
         return flavor_of(node.labels, self._grid.spec.flavors) if node else None
 
-    def split(self, pools: Iterable[PoolInfo]) -> list[PoolInfo]:
-        """The parts of these pools. A pool whose workers count the same on every node stays as it is."""
-        return [part for pool in pools for part in self._parts_of(pool)]
-
-    def _parts_of(self, pool: PoolInfo) -> list[PoolInfo]:
-        requests = self._cache.requests_of(self._cache.policy.pool_keyed[pool.key])
+    def split(self, pool: PoolInfo) -> list[PoolInfo]:
+        """The pool's parts. A pool whose workers count the same on every node stays as it is."""
+        requests = self._cache.requests_of(pool.key)
         # In an elastic grid, only a part can tell the seats of one flavor from those of the next.
         if not (any(map(requests.get, self._resources)) or (self._elastic and pool.spec.flavors)):
             return [pool]
-        stated = thousandths(pool.spec.worker.requests)
+        stated = self._cache.stated_requests_of(pool.key)
         parts = [
             replace(
                 pool,
@@ -92,7 +120,7 @@ class GridFlavors:
         usable: list[str | None] = [*self._selectable(pool)]
         if not usable or (not pool.spec.flavors and self._has_plain_node_for(requests)):
             usable.append(None)
-        return list(dict.fromkeys([*usable, *self._in_use[pool.key]]))
+        return list(dict.fromkeys([*usable, *self._in_use.get(pool.key, ())]))
 
     def _selectable(self, pool: PoolInfo) -> list[str]:
         """The flavors that the pool lists, or else the grid's, but those that its selectors rule out."""
@@ -167,5 +195,5 @@ class GridFlavors:
             found[seat.pool][self.of_worker(None, seat)] = None
         for seen in self._cache.worker_pods.values():
             if seen.is_worker and seen.pod.node is not None:
-                found[seen.pool][self.of_node(seen.pod.node)] = None
+                found[seen.planned_as][self.of_node(seen.pod.node)] = None
         return found

@@ -35,6 +35,12 @@ class FreeNodeIndex:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
+    def set_smallest(self, smallest_worker: Size, nodes: Iterable[NodeInfo]) -> None:
+        if smallest_worker != self._smallest_worker:
+            self._smallest_worker = smallest_worker
+            for node in nodes:
+                self.update(node)
+
     def rank_for(self, groups: Iterable[FeasibleNodes]) -> None:
         """Name the groups of pools that compete for the nodes. Call this before any node is classified."""
         self._classes = NodeClasses(groups)

@@ -7,16 +7,15 @@ When the actuator admits a pod to the seat, that pod takes the seat's place in t
 from collections.abc import Iterable, MutableMapping
 from dataclasses import replace
 from functools import reduce
-from operator import attrgetter
 
 from sublet.api.envelope import Cause
 from sublet.api.policy import Grid
 from sublet.controllers.framework.cache import Cache, CacheChanges
+from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.gangs import allocation_of
 from sublet.controllers.framework.messages.ledger import Activity
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ANY_NODE, ActuationFailure, Seat
-from sublet.controllers.framework.resources import thousandths
 from sublet.controllers.scaler.cache.departures import DepartureTracker
 from sublet.controllers.scaler.cache.flavors import GridFlavors
 from sublet.controllers.scaler.cache.model import (
@@ -24,15 +23,16 @@ from sublet.controllers.scaler.cache.model import (
     PoolDemand,
     PoolInfo,
     PoolTemplate,
-    PoolWorkers,
     WorkerInfo,
 )
 from sublet.controllers.scaler.cache.nodes import ElasticNodeCache, NodeCache
+from sublet.controllers.scaler.cache.pod_sets import PodSetCache
+from sublet.controllers.scaler.cache.pools import parts_of
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.task_gaps import TaskGaps
 from sublet.controllers.scaler.cache.tenants import build_tenants
 from sublet.controllers.scaler.cache.topology import TopologyFilter
-from sublet.controllers.scaler.sizes import along, exceeds, plus
+from sublet.controllers.scaler.sizes import exceeds, plus
 
 _NO_ACTIVITY = Activity()
 
@@ -46,8 +46,9 @@ class GridCache:
         self.flavors = GridFlavors(grid, cache, seats, elastic=elastic)
         self.state = _empty_state(grid, cache, self.flavors)
         self.pools = {pool.key: pool.whole.first for pool in self.state.pools}
-        """The first part of each Pool."""
+        """The first part of each Pool and pod set."""
         self.nodes = (ElasticNodeCache if elastic else NodeCache)(grid, cache, self.state, self.flavors)
+        self.pod_sets = PodSetCache(cache, self.state, self.pools, self.flavors, self.nodes)
         self.departures = DepartureTracker(self.state, self.pools)
         self.state.topology = None if elastic else TopologyFilter(cache, self.pools)
         self.just_finished: dict[str, WorkerInfo] = {}
@@ -69,7 +70,8 @@ class GridCache:
         for key, seat in self._seats.items():
             if seat.pool in self.pools and key not in filled:
                 self._add_seat(key, seat, time)
-        for key in pods:
+        for key, seen in pods.items():
+            self.pod_sets.sync_pod(None, seen)
             self._sync_pod(key, time)
         for old in earlier:
             self.nodes.inherit(old.nodes, old.pools)
@@ -77,16 +79,28 @@ class GridCache:
             self.departures.inherit(old.departures, pods)
 
     def is_outdated_by(self, changes: CacheChanges) -> bool:
-        """Whether the state must be built again, because a node or a worker has an unforeseen flavor."""
+        """Whether the state must be built again, because of an unforeseen resource or flavor."""
+        if self.flavors.lacks_an_axis(changes):
+            return True
         if not self.flavors.names:
             return False
         if any(self.flavors.has_changed(name) or self.flavors.is_new_kind(name) for name in changes.nodes):
             return True
         pods = filter(None, map(self._cache.worker_pods.get, changes.worker_pods))
         return any(
-            not self._part_for(each.pool, each.pod.node, self._seats.get(each.pod.seat or ""))
+            not self._has_part_for(each)
             for each in pods
-            if each.is_worker and each.pool in self.pools
+            if each.is_worker and tenant_of(each.pool) in self.state.tenant_named
+        )
+
+    def _has_part_for(self, seen: WorkerPod) -> bool:
+        key, node, seat = seen.planned_as, seen.pod.node, self._seats.get(seen.pod.seat or "")
+        if key in self.pools:
+            return self._part_for(key, node, seat) is not None
+        tenant = self.state.tenant_named[tenant_of(key)]
+        parts = parts_of(key, tenant, self._cache, self.flavors) if key in self._cache.pod_sets else []
+        return all(not p.has_one_flavor for p in parts) or self.flavors.of_worker(node, seat) in (
+            part.flavor for part in parts
         )
 
     def _part_for(self, key: str, node: str | None, seat: Seat | None) -> PoolInfo | None:
@@ -95,6 +109,23 @@ class GridCache:
             return pool
         flavor = self.flavors.of_worker(node, seat)
         return next((part for part in pool.whole.parts if part.flavor == flavor), None)
+
+    def sync_pod_sets(self, changes: CacheChanges, time: float) -> bool:
+        """Call this before `sync`, unless the state has just been loaded. Return whether any set changed."""
+        if not self.pod_sets.selector_pools:
+            return False
+        for key in self.pod_sets.sync_sets([*changes.pod_sets, *changes.shapes]):
+            self._sync_template(key)
+        if changes.shapes:
+            self.review_seats(time)
+        has_changed = bool(changes.pod_sets or changes.shapes)
+        for key, before in changes.worker_pods.items():
+            seen = self._cache.worker_pods.get(key)
+            has_changed |= self.pod_sets.sync_pod(before, seen)
+            if seen and seen.own and seen.pod.gated and (pool := self.pools.get(seen.planned_as)):
+                for part in pool.whole.parts:
+                    part.demand = PoolDemand(Cause(seen.pod.uid))
+        return has_changed
 
     def sync(self, changes: CacheChanges, time: float) -> bool:
         """Apply the changes, and return whether any of them could alter a decision."""
@@ -123,7 +154,7 @@ class GridCache:
         if (worker := self.state.workers.get(key)) is None or key not in self._cache.worker_pods:
             return
         tasks_before = worker.activity.tasks
-        worker.activity = self._cache.activity.get(key, _NO_ACTIVITY)
+        worker.activity = self._cache.activity_of(key) or _NO_ACTIVITY
         busy = worker.allocation is not None or key in self._gaps.timers or self._cache.is_busy(key)
         moved_on = tasks_before and tasks_before != worker.activity.tasks and worker.allocation is None
         if (worker.busy and not busy) or moved_on:
@@ -149,7 +180,8 @@ class GridCache:
         for worker in [worker for pool in self.state.pools for worker in pool.workers.unbound.values()][::-1]:
             pool, seat = worker.pool, self._seats.get(worker.key)
             is_nowhere = not self.elastic and worker.node is not None and worker.node.name == ANY_NODE
-            if not worker.stage.is_replica or not (is_nowhere or (seat and seat.shape != pool.fingerprint)):
+            is_doubtful = is_nowhere or (seat and seat.shape != pool.fingerprint)
+            if not (is_doubtful and worker.stage.is_replica and worker.is_replaceable):
                 continue
             if seat and self.fits_its_node(worker) and not self._cache.shape_of(pool.key).failure:
                 self._seats[worker.key] = replace(seat, shape=pool.fingerprint)
@@ -212,7 +244,7 @@ class GridCache:
 
     def _sync_pod(self, key: str, time: float) -> None:
         seen = self._cache.worker_pods.get(key)
-        if seen is None or not seen.is_worker or seen.pool not in self.pools:
+        if seen is None or not seen.is_worker or seen.planned_as not in self.pools:
             self._close_seat(self._seat_of.pop(key, ""))
             self._delete(key)
             self.nodes.sync_foreign_worker(key, seen.pod if seen and seen.is_worker else None)
@@ -241,7 +273,7 @@ class GridCache:
         """Find, add or move the pod's worker. Until a pod is bound, it is counted on the node of its seat."""
         pod, seat_key = seen.pod, seen.pod.seat or ""
         seat = self._seats.get(seat_key)
-        pool = self._part_for(seen.pool, pod.node, seat)
+        pool = self._part_for(seen.planned_as, pod.node, seat)
         assert pool is not None, "The state is built again when a worker has no part."
         name = pod.node or (seat and seat.node)
         node = self.nodes.node(name) if name else None
@@ -291,27 +323,9 @@ def _new_worker(seat: str, pool: PoolInfo, node: NodeInfo | None, time: float) -
 
 def _empty_state(grid: Grid, cache: Cache, flavors: GridFlavors) -> GridState:
     """The grid's tenants and pools, sorted by name so that the order of the policy decides no tie."""
-    policy, by_name = cache.policy, attrgetter("name")
-    specs = sorted(policy.tenants_of(grid), key=by_name)
-    requests = {pool.key: cache.requests_of(pool) for each in specs for pool in policy.pools_of[each.name]}
-    axes = flavors.axes
-    nothing, tenants = (0,) * len(axes), build_tenants(grid, policy, axes)
-    for tenant in tenants:
-        tenant.pools.extend(
-            PoolInfo(
-                pool.key,
-                pool.spec.during(policy.open_windows.get(pool.key)),
-                tenant,
-                along(axes, requests[pool.key]),
-                PoolDemand(Cause(f"policy:{pool.key}")),
-                PoolWorkers(nothing),
-                stated_size=along(axes, thousandths(pool.spec.worker.requests)),
-                has_target=pool.key in cache.targets,
-                paused=cache.is_paused(pool),
-                frozen=cache.is_frozen(pool),
-                fingerprint=cache.shape_of(pool.key).fingerprint,
-            )
-            for pool in sorted(policy.pools_of[tenant.name], key=by_name)
-        )
-        tenant.pools = flavors.split(tenant.pools)
-    return GridState(axes, tenants, grid.spec.kill_after)
+    tenants = build_tenants(grid, cache.policy, flavors.axes)
+    named = {tenant.name: tenant for tenant in tenants}
+    for key in sorted(cache.planned_keys()):
+        if tenant := named.get(tenant_of(key)):
+            tenant.pools += parts_of(key, tenant, cache, flavors)
+    return GridState(flavors.axes, tenants, grid.spec.kill_after)

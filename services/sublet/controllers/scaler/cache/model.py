@@ -15,6 +15,7 @@ from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.framework.shapes import TopologyPeers
 from sublet.controllers.scaler.cache.whole_pool import WholePool
 from sublet.controllers.scaler.calendar import Calendar
+from sublet.controllers.scaler.quota.queue_order import QueuePlace
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size
 
@@ -172,8 +173,26 @@ class FeasibleNodes:
 
 
 @dataclass(eq=False, slots=True)
+class PodQueue:
+    """The pods of one pod set, each as its rank."""
+
+    preemptible: bool
+
+    # Written by `PodSetCache`.
+    gated: list[int] = field(default_factory=list)
+    admitted: list[int] = field(default_factory=list)
+
+    # Written by `review_queues`.
+    wanted: int = 0
+    """The set's workers, and as many more of its gated pods as no limit holds back."""
+    limit: str | None = None
+    """The limit that holds back the next gated pod, as the reason for a status."""
+    place: QueuePlace | None = None
+
+
+@dataclass(eq=False, slots=True)
 class PoolInfo:
-    """A Pool, or the part of a Pool that runs on one flavor. `whole_pool.py` explains the parts."""
+    """A Pool or a pod set, or the part of one that runs on one flavor. `whole_pool.py` explains the parts."""
 
     key: str
     spec: PoolSpec
@@ -196,6 +215,8 @@ class PoolInfo:
     has_one_flavor: bool = False
     """Whether this part has only the nodes of `flavor`, where `None` stands for the nodes of no flavor."""
     flavor: str | None = None
+    pods: PodQueue | None = None
+    """Set for a pod set. Its parts share this."""
     whole: WholePool = field(init=False, repr=False)
 
     template: PoolTemplate = field(default_factory=PoolTemplate)
@@ -218,6 +239,8 @@ class PoolInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
     reserved_by: TenantQuota | None = None
     """For a gang's stand-in, the team or department whose reservation covers it. Set by `GangScheduler`."""
+    most_workers: int = UNLIMITED
+    """For pods that are not preemptible, how many the reservation has room for. Set by `review_queues`."""
 
     def __post_init__(self) -> None:
         self.whole = WholePool([self], self.sizing)
@@ -231,6 +254,10 @@ class PoolInfo:
     def is_first(self) -> bool:
         """Whatever concerns the whole Pool is done once, for its first part."""
         return self.whole.first is self
+
+    @property
+    def is_preemptible(self) -> bool:
+        return self.pods is None or self.pods.preemptible
 
     def flavor_rank(self, node: NodeInfo) -> int:
         """The place of the node's flavor in the Pool's `flavors`. Nodes of a lower rank are filled first."""
@@ -311,6 +338,16 @@ class WorkerInfo:
 
     protected_until: float = 0
     """Set by `DepartureTracker` when a disruption budget has refused to evict the pod."""
+
+    @property
+    def is_seat(self) -> bool:
+        """A pod's key is `tenant/name`, and a seat's has no slash."""
+        return "/" not in self.key
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether Sublet may end the pod without notice, in order to try another."""
+        return self.pool.pods is None or not self.busy
 
     @property
     def must_be_asked(self) -> bool:

@@ -1,7 +1,7 @@
 """Syncs a grid's nodes, the nodes that each pool can use, and the grid's capacity."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -44,11 +44,13 @@ class NodeCache:
         self._requested_tokens: Collection[str] = ()
         groups: defaultdict[Hashable, FeasibleNodes] = defaultdict(FeasibleNodes)
         for pool in state.pools:
-            constraints = repr((pool.spec.node_selector, pool.key in cache.targets, pool.fingerprint))
-            pool.nodes = groups[pool.size, pool.spec.token, pool.spec.flavors, pool.flavor, constraints]
+            constraints = repr((pool.spec.node_selector, pool.has_target, pool.fingerprint))
+            alike = pool.size, pool.spec.token, pool.spec.flavors, pool.flavor, constraints
+            # A pod set shares with no other, so that it can go by itself.
+            pool.nodes = groups[pool if pool.pods else alike]
             pool.nodes.pools[pool] = None
         self._groups = list(groups.values())
-        state.free_nodes.rank_for(self._groups)
+        state.free_nodes.rank_for(group for group in self._groups if not group.any_pool.pods)
         for name in cache.nodes:
             self.sync(name)
 
@@ -133,6 +135,38 @@ class NodeCache:
         if not any(tenant.quota.limits_lending for tenant in state.tenants):
             return state.nothing
         return reduce(plus, [each.quota.in_force for each in state.tenants if each.parent is None])
+
+    # For pod sets
+
+    def add_pools(self, parts: Sequence[PoolInfo]) -> None:
+        for part in parts:
+            part.nodes = FeasibleNodes({part: None})
+            self._groups.append(part.nodes)
+        self._filter_nodes_for(parts)
+
+    def reshape(self, parts: Sequence[PoolInfo], fingerprint: int) -> None:
+        """The set's pods can run on other nodes than before, as when their volume has been bound."""
+        for part in parts:
+            part.fingerprint = fingerprint
+        self._filter_nodes_for(parts)
+
+    def drop_pools(self, parts: Sequence[PoolInfo]) -> None:
+        gone = {part.nodes for part in parts}
+        self._groups = [group for group in self._groups if group not in gone]
+        keys = {part.key for part in parts}
+        self._avoided_until = {pair: at for pair, at in self._avoided_until.items() if pair[0] not in keys}
+        names = {name for group in gone for name in group.suitable}
+        for name in [name for name in names if not any(name in group.suitable for group in self._groups)]:
+            self.sync(name)
+
+    def _filter_nodes_for(self, parts: Sequence[PoolInfo]) -> None:
+        for name, seen in self._cache.nodes.items():
+            if (node := self._state.nodes.get(name)) is None or name in self._unusable:
+                if any(self._may_run(part, name, part.spec.token) for part in parts):
+                    self.sync(name)
+                continue
+            for part in parts:
+                self._refilter(part.nodes, node, node.size, is_open=not (node.held or seen.lock))
 
     # For gangs and holds
 
@@ -228,7 +262,7 @@ class NodeCache:
         if pool.has_one_flavor and self._flavors.of_node(name) != pool.flavor:
             return False
         is_avoided = (pool.key, name) in self._avoided_until
-        return not is_avoided and cache.suits(node, cache.policy.pool_keyed[pool.key], token)
+        return not (is_avoided or self._flavors.unoffered_to(pool)) and cache.suits(node, pool.key, token)
 
 
 class ElasticNodeCache(NodeCache):
@@ -258,9 +292,19 @@ class ElasticNodeCache(NodeCache):
             self._state.unbook(booking)
 
     def _open(self, group: FeasibleNodes) -> None:
-        if group.any_pool.key in self._cache.targets and self._flavors.may_ask_for(group.any_pool):
+        if group.any_pool.has_target and self._flavors.may_ask_for(group.any_pool):
             group.open[ANY_NODE] = group.suitable[ANY_NODE] = self._any
             group.max_workers = UNLIMITED
+
+    def drop_pools(self, parts: Sequence[PoolInfo]) -> None:
+        gone = {part.nodes for part in parts}
+        self._groups = [group for group in self._groups if group not in gone]
+        for group in gone:
+            self._fits_on.pop(group, None)
+
+    def _filter_nodes_for(self, parts: Sequence[PoolInfo]) -> None:
+        for part in parts:
+            self._open(part.nodes)
 
     def fits_nowhere(self, pool: PoolInfo) -> bool:
         groups = [self._fits_on[part.nodes] for part in pool.whole.parts]

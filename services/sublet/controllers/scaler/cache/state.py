@@ -6,7 +6,7 @@ not copy the state to try something out. It takes a `checkpoint`, makes changes,
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -42,14 +42,8 @@ class GridState:
         self.kill_after_s = kill_after_s
         self.shortest_grace_s = min((tenant.grace_s for tenant in tenants), default=0)
         self.nothing: Size = (0,) * len(axes)
-        self.pools = [pool for tenant in tenants for pool in tenant.pools]
-        self.pool_rank = {pool: rank for rank, pool in enumerate(self.pools)}
         self.roots = [tenant.quota for tenant in tenants if tenant.parent is None]
-        self.sizes_below = {tenant.quota: set[Size]() for tenant in tenants if tenant.quota.children}
-        """For each department, the sizes of its teams' new workers."""
-        for pool in self.pools:
-            for department in pool.tenant.quota.path[1:]:
-                self.sizes_below[department].add(pool.size)
+        self._index_pools()
         self.capacity = Scope(self.nothing)
         self.nodes: dict[str, NodeInfo] = {}
         """`NodeCache` adds and deletes these."""
@@ -63,6 +57,8 @@ class GridState:
         self.dirty = DirtyTenants(tenants)
         self.stale_sizing = dict.fromkeys(self.pools)
         """The pools whose need for workers may have changed since the shares were last updated."""
+        self.with_new_pools: dict[TenantInfo, None] = {}
+        """The tenants that have gained or lost a pod set since then."""
         self.budget = WorkBudget(math.inf)
         """How many more workers the plan may add or remove. `GridPlanner` renews it for each plan."""
         self.nodes_searched = 0
@@ -71,8 +67,18 @@ class GridState:
         """Each node whose calendar has gained capacity since the last commit, as often as it has."""
         self._undo_log: list[UndoStep] = []
         self._has_lend_limits = any(tenant.quota.has_lend_limit for tenant in tenants)
-        self._smallest = tuple(map(min, zip(*(pool.size for pool in self.pools), strict=True)))
         self.free_nodes = FreeNodeIndex(self._smallest)
+
+    def _index_pools(self) -> None:
+        self.pools = [pool for tenant in self.tenants for pool in tenant.pools]
+        self.pool_rank = {pool: rank for rank, pool in enumerate(self.pools)}
+        self.sizes_below = {tenant.quota: set[Size]() for tenant in self.tenants if tenant.quota.children}
+        """For each department, the sizes of its teams' new workers."""
+        for pool in self.pools:
+            for department in pool.tenant.quota.path[1:]:
+                self.sizes_below[department].add(pool.size)
+        self.sizes = {pool.size for pool in self.pools}
+        self._smallest = tuple(map(min, zip(*self.sizes, strict=True)))
 
     # Queries
 
@@ -191,6 +197,19 @@ class GridState:
         self._count_booking(booking, -1)
 
     # Facts, which cannot be undone
+
+    def set_pools(self, pools: Mapping[TenantInfo, list[PoolInfo]]) -> None:
+        """Pod sets come and go between two rebuilds. One that goes must have no worker and no booking."""
+        for tenant, latest in pools.items():
+            for pool in set(tenant.pools).difference(latest):
+                self.stale_sizing.pop(pool, None)
+                self.dirty.pin(pool, False)
+            tenant.pools = sorted(latest, key=attrgetter("key"))
+            self.stale_sizing.update(dict.fromkeys(tenant.pools))
+            self.dirty.on_new_pools(tenant)
+            self.with_new_pools[tenant] = None
+        self._index_pools()
+        self.free_nodes.set_smallest(self._smallest, self.nodes.values())
 
     def add_worker(self, worker: WorkerInfo) -> None:
         key, workers = worker.key, worker.pool.workers

@@ -114,6 +114,8 @@ class WholePool:
 
     def workers_for_tasks(self) -> int:
         """Enough workers for the open tasks, and at least the busy ones. Dedicated workers come on top."""
+        if pods := self.first.pods:
+            return pods.wanted
         tasks, draining = self.first.demand.open_tasks, 0
         # A draining worker takes no new task, so its empty slots do not count.
         for worker in self.draining():

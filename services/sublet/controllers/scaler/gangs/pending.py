@@ -268,7 +268,7 @@ class GangQueue:
         if not names or self._grid.elastic:
             return [(pool, ANY_FLAVOR)]
         listed = [] if spec.any_pool else [*pool.spec.flavors]
-        requests = self._cache.requests_of(self._cache.policy.pool_keyed[pool.key])
+        requests = self._cache.requests_of(pool.key)
         needs_devices = not placement.bare and any("/" in name and n for name, n in requests.items())
         if needs_devices:
             return [(pool, flavor) for flavor in listed or [*names, NO_FLAVOR]]

@@ -70,19 +70,23 @@ class HealthMonitor:
         pools = set(renewed)
         for key in keys:
             seen, earlier = cache.worker_pods.get(key), changes.worker_pods.get(key)
-            if earlier and earlier.pool in self._health and (seen is None or seen.pool != earlier.pool):
-                self._health[earlier.pool].sync_pod(key, None, time)
-                pools.add(earlier.pool)
-            if seen is not None:
+            pool = seen.planned_as if seen and (seen.own is None or seen.own.pod_set) else None
+            if earlier and earlier.planned_as in self._health and earlier.planned_as != pool:
+                self._health[earlier.planned_as].sync_pod(key, None, time)
+                pools.add(earlier.planned_as)
+            if seen and pool:
                 is_current = seen.pod.killed_at is None and not cache.is_outdated(seen)
-                self.health_of(seen.pool).sync_pod(key, seen if is_current else None, time)
-                pools.add(seen.pool)
+                is_current &= cache.is_waiting(seen) or not seen.pod.gated
+                self.health_of(pool).sync_pod(key, seen if is_current else None, time)
+                pools.add(pool)
         for key in (*changes.activity, *keys):
-            seen, activity = cache.worker_pods.get(key), cache.activity.get(key)
-            start = self.health_of(seen.pool).starts.get(key) if seen else None
-            if start and start.has_task != bool(activity and activity.tasks):
+            seen, activity = cache.worker_pods.get(key), cache.activity_of(key)
+            health = self._health.get(seen.planned_as) if seen else None
+            if (start := health and health.starts.get(key)) and start.has_task != bool(
+                activity and activity.tasks
+            ):
                 start.has_task = not start.has_task
-                pools.add(start.seen.pool)
+                pools.add(start.seen.planned_as)
         self._due.update(dict.fromkeys(pools, -math.inf))
         return bool(renewed) or any(pool in pods_ahead or pool in self._limiter.allowances for pool in pools)
 
@@ -96,16 +100,19 @@ class HealthMonitor:
         return was_rolling != is_rolling or before.failure != target.failure
 
     def on_rebuild(self) -> None:
-        pools = self._cache.policy.pool_keyed
-        keep_only(pools, self._health, self._replacers, self._records, self._limiter.allowances)
-        self._due = dict.fromkeys(pools, -math.inf)
+        self._due = dict.fromkeys(self._cache.planned_keys(), -math.inf)
+        keep_only(self._due, self._health, self._replacers, self._records, self._limiter.allowances)
+
+    def forget(self, pod_set: str) -> None:
+        for table in (self._due, self._health, self._replacers, self._records, self._limiter.allowances):
+            table.pop(pod_set, None)
 
     def reconcile(self, grid: GridCache, now: Now) -> None:
         for key in [key for key, due in self._due.items() if due <= now.watermark and key in grid.pools]:
             pool, health, target = grid.pools[key], self.health_of(key), self._cache.targets.get(key)
             times = [*self._replacers[key].judge_unschedulable(grid, pool, now)]
             # A pool of Jobs retries with its next task. If it has none, it would stay failing for ever.
-            is_quiet = not (pool.demand.open_tasks or health.starts)
+            is_quiet = not health.failed if pool.pods else not (pool.demand.open_tasks or health.starts)
             if health.is_failing and is_quiet and kind_of(pool.spec).one_task_per_pod:
                 health.forget_failures()
             deadline_s = target.progress_deadline_s if target else PROGRESS_DEADLINE_S

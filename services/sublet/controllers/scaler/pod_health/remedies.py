@@ -41,7 +41,7 @@ class FailedPodReplacer:
             if due <= now.watermark and grid.fits_its_node(worker):
                 failure = start.seen.pod.failure or Failure("Unschedulable", "")
                 self._health.fail(worker.key, failure, now.time)
-            elif due <= now.watermark:
+            elif due <= now.watermark and worker.is_replaceable:
                 # The node has changed since it was chosen, which is no fault of the template.
                 grid.state.remove(worker, "Unschedulable", now.time)
 
@@ -128,7 +128,7 @@ class PodLimiter:
         """Set the pool's limit, and take back its seats beyond that. Yield the times when it may fall."""
         cache, whole = self._cache, pool.whole
         limit, keeps_retry_pod = UNLIMITED, False
-        if (since := health.record.failing_since) is not None:
+        if (since := health.record.failing_since) is not None and pool.pods is None:
             yield since + PATIENCE_S
             if since + PATIENCE_S <= now.watermark:
                 replicas = (worker for worker in whole.workers() if worker.stage.is_replica)

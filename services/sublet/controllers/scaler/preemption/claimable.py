@@ -21,7 +21,7 @@ _GOALS: tuple[Callable[[PoolInfo], int], ...] = (
 
 def claimable(pools: Collection[PoolInfo]) -> Claimants:
     """`pools` must include every pool that is below its share, since they draw on the same departments."""
-    lacking = [pool for pool in pools if pool.sizing.share > pool.workers.replicas]
+    lacking = [pool for pool in pools if pool.sizing.share > pool.workers.replicas and not _is_futile(pool)]
     claimants: Claimants = {pool: [] for pool in lacking}
     trial = _usage_before_claims(pools if lacking else ())
     unclaimed = {pool: pool.sizing.share - pool.workers.replicas for pool in lacking}
@@ -93,3 +93,8 @@ def _by_precedence(level: TenantQuota, pools: list[PoolInfo]) -> list[list[PoolI
     for pool in sorted(covered, key=lambda pool: -pool.spec.priority):
         groups[level.precedence(pool.size)].append(pool)
     return [groups[precedence] for precedence in sorted(groups, reverse=True)]
+
+
+def _is_futile(pool: PoolInfo) -> bool:
+    """A failing pod set claims nothing. It still takes free room, as its other pods may be of a sound Job."""
+    return pool.pods is not None and pool.pod_limit.is_failing

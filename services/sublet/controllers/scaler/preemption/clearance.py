@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.keys import pool_of
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -67,7 +68,7 @@ class Clearances:
                 if pool.pod_limit.pods < UNLIMITED and not pool.paused and self._needs_probe(pool):
                     ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.whole.replicas)
         self._cleared.replace(cleared)
-        self.pods_ahead.replace({key: count for key, count in ahead.items() if count})
+        self.pods_ahead.replace({key: n for key, n in ahead.items() if n and key == pool_of(key)})
 
     def add_to(self, report: PlanReport) -> None:
         report.clearances = self._cleared.take_delta(full=report.full)

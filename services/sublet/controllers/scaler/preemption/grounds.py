@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sublet.controllers.scaler.cache.model import PoolInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.preemption.unpreemptible import is_shielded
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size
@@ -22,6 +23,8 @@ class Ground:
         """Whether one more of the pool's workers may get notice."""
         workers, team = pool.workers, pool.tenant.quota
         if workers.replicas - len(workers.noticed) <= pool.sizing.minimum and not workers.dedicated:
+            return False
+        if pool.pods and is_shielded(pool):
             return False
         if usage := self._usages.get(team.path[-1]):
             return usage.can_lose(team, pool.size, self._account)

@@ -4,6 +4,7 @@ Inside a tenant, the pool with the lowest priority goes first, and then the lowe
 between tenants, the worker goes that would lose the least work. A tenant that borrows more than its share
 must give the capacity up anyway, so its worker goes before one that would lose up to one grace less.
 Priorities never count between tenants, or a tenant could protect what it borrows by raising its own.
+A pod that is not preemptible goes after all others.
 """
 
 import heapq
@@ -14,9 +15,12 @@ from functools import cached_property, partial
 from sublet.controllers.scaler.cache.model import WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 
+_IRRECOVERABLE_S = 1e9
+"""What the loss of a pod that is not preemptible counts as, beyond its work."""
 
-def priority_of(worker: WorkerInfo) -> tuple[int, int]:
-    return worker.pool.spec.priority, worker.activity.priority
+
+def priority_of(worker: WorkerInfo) -> tuple[bool, int, int]:
+    return not worker.pool.is_preemptible, worker.pool.spec.priority, worker.activity.priority
 
 
 class VictimOrder:
@@ -26,7 +30,7 @@ class VictimOrder:
         self._state = state
         self._time = time
 
-    def inside_tenant(self, worker: WorkerInfo) -> tuple[bool, tuple[int, int], float, str]:
+    def inside_tenant(self, worker: WorkerInfo) -> tuple[bool, tuple[bool, int, int], float, str]:
         """The name only breaks ties."""
         return self._was_refused(worker), priority_of(worker), self.work_s(worker), worker.key
 
@@ -48,6 +52,7 @@ class VictimOrder:
         """A worker that is only presumed busy counts as having worked ever since that presumption began."""
         activity = worker.activity
         work_s = activity.work_at(self._time) if activity.tasks else self._time - worker.idle_since
+        work_s += 0 if worker.pool.is_preemptible else _IRRECOVERABLE_S
         return work_s if worker.allocation is None else work_s * self._gang_sizes[worker.allocation]
 
     def _was_refused(self, worker: WorkerInfo) -> bool:

@@ -1,13 +1,16 @@
 """Divides what one tenant gets among its pools: by priority, and evenly among pools of equal priority.
 
 Where that does not come out even, the pool that has used least of late goes first. A Pool that can run on
-several flavors, or has workers of several sizes, makes a request for each, and has one turn for them all.
+several flavors, or has workers of several sizes, makes a request for each, and has one turn for them all. So
+has a Pool with several pod sets, which `queue_order.py` puts in order.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sublet.controllers.scaler.quota.queue_order import QueueOrder, QueuePlace
 from sublet.controllers.scaler.sizes import Size, fits, how_many, minus, plus, times
 
 
@@ -32,6 +35,12 @@ class PoolRequest(NamedTuple):
     recent: float = 0
     """How much the pool has used of late."""
     part: FlavorPart | None = None
+    queue: QueuePlace | None = None
+    """Set for a pod set whose Pool has others."""
+
+
+_Turn = tuple[int, int, float, int, int]
+"""A pool's negated priority, its workers so far, its recent use, its request, and how many more it wants."""
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +80,8 @@ class PoolAllocator:
     def find_round(self, free: Size) -> bool:
         """Find the pools whose turn it is. Return false if no pool that wants a worker can have one."""
         allowed, free = minus(self._limit, self.used), plus(free, self.withheld)
-        able: dict[int, tuple[int, int, float, int, int]] = {}
+        able: dict[int, _Turn] = {}
+        has_queues = False
         for i, request in enumerate(self.requests):
             if i in self.excluded or not (fits(request.size, free) and fits(request.size, allowed)):
                 continue
@@ -81,8 +91,11 @@ class PoolAllocator:
                 pool not in able or (self._is_running(i) and not self._is_running(able[pool][3]))
             ):
                 able[pool] = -request.priority, count, request.recent, i, lacking
+                has_queues |= request.queue is not None
         if not able:
             return False
+        if has_queues:
+            self._keep_first_sets(able)
         (rank, count, _, first, rounds), *others = sorted(able.values())
         pools, step = [first], self.requests[first].size
         for other_rank, other_count, _, i, lacking in others:
@@ -96,6 +109,23 @@ class PoolAllocator:
         self.step = step
         self.rounds = min(rounds, how_many(step, allowed))
         return True
+
+    def _keep_first_sets(self, able: dict[int, _Turn]) -> None:
+        """Of each Pool's pod sets, only the one with the next pod has a turn, which is the Pool's."""
+        queues: defaultdict[str, list[tuple[QueueOrder, int, QueuePlace]]] = defaultdict(list)
+        for key, (_, count, _, i, _) in able.items():
+            if place := self.requests[i].queue:
+                queues[place.pool].append((place.order(count), key, place))
+        for name, sets in queues.items():
+            (_, first, place), *others = sorted(sets)
+            rank, count, recent, i, lacking = able[first]
+            if others:
+                lacking = min(lacking, place.in_a_row(count, others[0][0]))
+            dealt = zip(self.counts, self.requests, strict=True)
+            whole = sum([n for n, each in dealt if each.queue and each.queue.pool == name])
+            able[first] = rank, whole, recent, i, lacking
+            for _, key, _ in others:
+                del able[key]
 
     def _lacking(self, i: int) -> tuple[int, int]:
         """How many workers the whole Pool has, and how many more it can get in a row by this request."""

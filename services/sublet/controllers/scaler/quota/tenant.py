@@ -204,6 +204,12 @@ class TenantQuota:
         axes = zip(size, after, reserved, strict=True)
         return all(not need or most is None or used <= most for need, used, most in axes)
 
+    def room_by_name(self, size: Size, used: Size) -> int:
+        """How many such workers fit beside `used` in the amounts that the reservation names."""
+        axes = zip(size, used, self._terms.reserved, strict=True)
+        rooms = [(most - n) // need for need, n, most in axes if need and most is not None]
+        return max(0, min(rooms, default=0))
+
     def room_below_limit(self, size: Size, usage: GroupedUsage) -> int:
         if not self._limits_borrowing:
             return UNLIMITED

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sublet.controllers.framework.messages.departures import Departure
+from sublet.controllers.framework.resources import UNLIMITED
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.cache.whole_pool import WholePool
@@ -224,6 +225,8 @@ class SchedulingCycle:
             )
 
     def _is_barred(self, pool: PoolInfo) -> bool:
+        if pool.most_workers < UNLIMITED:
+            return True  # Only its share says in which flavor the reservation has room for it.
         return pool in self._lender.making_way or self._relocator.bars(pool) or self._undoes_a_claim(pool)
 
     def _undoes_a_claim(self, pool: PoolInfo) -> bool:

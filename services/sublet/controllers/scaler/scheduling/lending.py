@@ -45,7 +45,6 @@ class RoomLender:
         self._state = state
         self._rows = rows
         self._pools = {pool: None for pool in state.pools if pool.id in rows}
-        self._sizes = {pool.size for pool in state.pools}
         self._fitting: list[Size] = []
         """The sizes of worker that fit in the capacity that is free now."""
         self.making_way: set[PoolInfo] = set()
@@ -62,7 +61,7 @@ class RoomLender:
         for pool in [pool for pool in self._pools if pool not in below]:
             del self._pools[pool], self._rows[pool.id]
         self._fitting = (
-            [size for size in self._sizes if fits(size, self._state.capacity.free)] if below else []
+            [size for size in self._state.sizes if fits(size, self._state.capacity.free)] if below else []
         )
         for pool in below:
             if pool in self._pools or self._keeps_room_empty(pool):

@@ -64,6 +64,8 @@ class WorkerMoves:
         uid = self._cache.worker_pods[worker.key].pod.uid
         if move.uid not in (None, uid) or move.at + MOVE_EXPIRES_AFTER_S < time or worker.allocation:
             return False
+        if not worker.pool.is_preemptible:
+            return False
         if worker.stage.has_notice or not (worker.stage.is_replica and victims.is_candidate(worker)):
             return False
         if not worker.busy:

@@ -27,6 +27,8 @@ def requests_of(pool: WholePool, workers: int, recent: float, caps: Mapping[Pool
     most = [max(caps.get(p, _most_on_nodes(p)), p.workers.replicas) - p.workers.dedicated for p in pool.parts]
     minimum = max(0, min(pool.min_replicas, sum(most), pool.max_replicas - pool.dedicated))
     request = PoolRequest(pool.first.size, pool.first.spec.priority, minimum, min(workers, sum(most)), recent)
+    if pool.first.pods and pool.first.pods.place:
+        request = request._replace(queue=pool.first.pods.place)
     if not (pool.is_split or pool.first.workers.other_sizes):
         return (request,)
     kept = _kept_in_their_flavors(pool, max(workers, minimum) + pool.dedicated)
@@ -55,7 +57,7 @@ def by_part(requests: Requests, counts: Sequence[int]) -> list[int]:
 def _most_on_nodes(part: PoolInfo) -> int:
     """A share that the part's nodes could never hold would only keep capacity from others."""
     if not (sizes := part.workers.other_sizes):
-        return part.nodes.max_workers
+        return min(part.nodes.max_workers, part.most_workers)
     return part.nodes.max_workers + sum([count for size, count in sizes.items() if not fits(part.size, size)])
 
 

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, groupby
 
 from sublet.controllers.framework.controller import earliest
+from sublet.controllers.framework.keys import pool_of
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.whole_pool import WholePool
@@ -13,6 +14,7 @@ from sublet.controllers.scaler.quota.entitlements import Divider
 from sublet.controllers.scaler.quota.history import HALF_LIFE_S, PERIOD_S, UseHistory, period_start
 from sublet.controllers.scaler.quota.in_force import ReservationsInForce
 from sublet.controllers.scaler.quota.usage import dominant_share
+from sublet.controllers.scaler.scheduling.pod_queues import review_queues
 from sublet.controllers.scaler.scheduling.requests import (
     Requests,
     backlog_beyond_share,
@@ -36,9 +38,14 @@ class ShareUpdater:
         self._state = state = grid.state
         self._capacity = state.nothing
         self._index = {tenant: index for index, tenant in enumerate(state.tenants)}
-        self._pools = {t: list({pool.whole: None for pool in t.pools}) for t in state.tenants}
+        self._pools: dict[TenantInfo, list[WholePool]] = {}
+        self._siblings: dict[TenantInfo, dict[str, list[PoolInfo]]] = {}
+        """For a tenant with several Pools, the parts of each. Their turns go by their recent use."""
+        self._with_pod_sets: set[TenantInfo] = set()
         self._requests: dict[WholePool, Requests] = {}
-        self._dedicated = dict.fromkeys(state.pools, 0)
+        self._dedicated: dict[PoolInfo, int] = {}
+        for tenant in state.tenants:
+            self._list_pools(tenant)
         self._demands = [tenant.quota.demand((), None, 0) for tenant in state.tenants]
         self._outdated = dict.fromkeys(state.tenants)
         """The tenants whose entry in `_demands` must be made again."""
@@ -65,6 +72,28 @@ class ShareUpdater:
         """Recent use matters only while somebody waits, so otherwise it needs no timer."""
         has_turns = self._short and self._history_moves
         return earliest([self.reservations.due, period_start(self._time) + PERIOD_S if has_turns else None])
+
+    def _list_pools(self, tenant: TenantInfo) -> None:
+        self._pools[tenant] = list({pool.whole: None for pool in tenant.pools})
+        self._dedicated.update((pool, 0) for pool in tenant.pools if pool not in self._dedicated)
+        siblings = {key: list(parts) for key, parts in groupby(tenant.pools, lambda pool: pool_of(pool.key))}
+        self._siblings[tenant] = siblings if len(siblings) > 1 else {}
+        if any(pool.pods for pool in tenant.pools):
+            self._with_pod_sets.add(tenant)
+
+    def _follow_pod_sets(self) -> None:
+        for tenant in self._state.with_new_pools:
+            before = self._pools[tenant]
+            self._list_pools(tenant)
+            self._on_quota_change(tenant)
+            for pool in set(before).difference(self._pools[tenant]):
+                self._requests.pop(pool, None)
+                self._short.discard(pool)
+                for part in pool.parts:
+                    del self._dedicated[part]
+                if pool in self.starving:
+                    self.starving.remove(pool)
+        self._state.with_new_pools.clear()
 
     def demands(self) -> list[TenantDemand]:
         """One for each of the state's tenants."""
@@ -129,6 +158,7 @@ class ShareUpdater:
     def update(self, time: float) -> None:
         state, reservations = self._state, self.reservations
         self._time = time
+        self._follow_pod_sets()
         if reservations.update(state.axes, self._nodes.reservable, time):
             state.dirty.add_all()
             for tenant in state.tenants:
@@ -142,6 +172,10 @@ class ShareUpdater:
             self._recorded.clear()
         stale = {pool.whole: None for pool in state.stale_sizing}
         state.stale_sizing.clear()
+        if self._with_pod_sets:
+            for tenant in {pool.first.tenant: None for pool in stale if pool.first.pods}:
+                review_queues(tenant, state)
+                stale.update(dict.fromkeys(self._pools[tenant]))
         for pool in stale:
             self._update_request(pool)
             state.dirty.add(pool.first.tenant)
@@ -174,8 +208,8 @@ class ShareUpdater:
             if tenant.quota.remember(history.recent(tenant.name, time)):
                 self._outdated[tenant] = None
                 self._must_divide = True
-            for pool in pools if len(pools) > 1 else ():
-                keys.append(pool.first.key)
+            keys += self._siblings[tenant]
+            for pool in pools if self._siblings[tenant] else ():
                 self._update_request(pool)
         self._history_moves = any(history.will_change(key, time) for key in keys)
         since = {pool: self._without_worker_since(pool) for pool in self._requests}
@@ -183,7 +217,7 @@ class ShareUpdater:
         self.starving = deque(sorted(starving, key=since.__getitem__))
 
     def _without_worker_since(self, pool: WholePool) -> float:
-        lacks = pool.needed > 0 and not pool.replicas
+        lacks = pool.needed > 0 and not pool.replicas and pool.first.is_preemptible
         since = self._history.wanting_since(pool.first.key, self._time, wants=lacks)
         return since if lacks else self._time
 
@@ -211,8 +245,8 @@ class ShareUpdater:
                 self._to_apply[tenant] = None
 
     def _requests_of(self, pool: WholePool, workers: int, caps: Mapping[PoolInfo, int]) -> Requests:
-        has_siblings = len(self._pools[pool.first.tenant]) > 1
-        recent = self._history.recent(pool.first.key, self._time) if has_siblings else 0
+        key = pool_of(pool.first.key)
+        recent = self._history.recent(key, self._time) if self._siblings[pool.first.tenant] else 0
         return requests_of(pool, workers, recent, caps)
 
     def _apply(self, tenant: TenantInfo, entitlement: Entitlement) -> None:
@@ -226,6 +260,8 @@ class ShareUpdater:
             pool.sizing.minimum = minimum
             pool.sizing.share = share + pool.workers.dedicated
             pool.sizing.covered = covered + pool.workers.dedicated
+        if tenant in self._with_pod_sets:
+            review_queues(tenant, self._state)
         for whole in self._pools[tenant]:
             self._update_request(whole)
 
@@ -240,6 +276,6 @@ class ShareUpdater:
                 share = max(level.quota.borrowed_share(capacity), _UNUSED_TURN * (level in self._passed_over))
                 self._history_moves |= history.record(level.name, share, time)
                 level = level.parent
-            for pool in pools if len(pools := self._pools[tenant]) > 1 else ():
-                held = total([part.workers.held for part in pool.parts], len(capacity))
-                self._history_moves |= history.record(pool.first.key, dominant_share(held, capacity), time)
+            for key, parts in self._siblings[tenant].items():
+                held = total([part.workers.held for part in parts], len(capacity))
+                self._history_moves |= history.record(key, dominant_share(held, capacity), time)

@@ -10,7 +10,7 @@ from sublet.api.units import format_quantity, format_time
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import OperatorWarning
 from sublet.controllers.framework.failures import quote
-from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.keys import name_of, pool_of
 from sublet.controllers.framework.messages.scaler import PoolSummary
 from sublet.controllers.framework.resources import ONE
 from sublet.controllers.scaler.cache.grid import GridCache
@@ -44,7 +44,7 @@ class PoolExplainer:
         is_confined = unplaced or (lacks and whole.replicas >= sum(nodes.max_workers for nodes in groups))
         slots_but_one = (whole.busy - whole.dedicated - 1) * pool.spec.tasks_for_a_worker
         refusal, message = self._cache.refusal_of(pool.key), None
-        if pool.key not in self._cache.targets:
+        if not pool.has_target:
             reason = "NoTarget"
         elif self._cache.is_released(pool.key):
             reason = "Released"
@@ -74,8 +74,8 @@ class PoolExplainer:
             reason = "NoStartEvents"
         else:
             return None
-        message = message or _MESSAGES[reason].format(pool=self._cache.policy.pool_keyed[pool.key])
-        return OperatorWarning(reason, f"Pool {pool.key}: {message}")
+        message = message or _MESSAGES[reason].format(pool=self._cache.pool_for(pool.key))
+        return OperatorWarning(reason, f"Pool {pool_of(pool.key)}: {message}")
 
     def _slow_victim(self, claimant: PoolInfo, state: GridState) -> str | None:
         """Describe the first terminating pod that will free capacity, and that nothing can hurry."""
@@ -135,7 +135,7 @@ class PoolExplainer:
             message += " An open Kafka transaction hides events, which adds up to one more grace."
         elif pool.tenant.name in self._cache.tenants_behind and pool.whole.claims:
             message += " The tenant's own events are read late, which adds up to one more grace."
-        return OperatorWarning(reason, f"Pool {pool.key}: {message[0].lower()}{message[1:]}")
+        return OperatorWarning(reason, f"Pool {pool_of(pool.key)}: {message[0].lower()}{message[1:]}")
 
     def _why_no_more(self, pool: PoolInfo, wanted: int) -> tuple[str, str]:
         whole = pool.whole

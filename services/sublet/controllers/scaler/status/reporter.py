@@ -1,18 +1,21 @@
 """After each plan, reports where each pool stands and whether each reservation is being honoured."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from sublet.api.envelope import Cause
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Emit, Now, OperatorWarning, earliest
-from sublet.controllers.framework.messages.scaler import Overdue, PoolSummary, ReservationStatus
+from sublet.controllers.framework.keys import pool_of
+from sublet.controllers.framework.messages.scaler import Overdue, PodWait, PoolSummary, ReservationStatus
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
-from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.model import PodQueue, PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.status.pod_sets import PodWaitExplainer, summary_of_sets
 from sublet.controllers.scaler.status.pools import PoolExplainer
 from sublet.controllers.scaler.status.waits import ReservationWaits, missing_workers
 
@@ -26,10 +29,18 @@ class StatusReporter:
         self.waits = ReservationWaits(store)
         self.reservations = ReplicatedTable(store.table("reservations", ReservationStatus))
         self.summaries = ReplicatedTable[PoolSummary]()
+        self.pod_waits = ReplicatedTable[PodWait]()
+
+    def forget(self, pod_set: str) -> None:
+        self._blockers.pop(pod_set, None)
+        self.waits.rows.pop(pod_set, None)
+        self.pod_waits.put(pod_set, None)
 
     def forget_deleted(self) -> None:
         policy = self._cache.policy
-        keep_only(policy.pool_keyed, self._blockers, self.waits.rows)
+        keep_only(set(self._cache.planned_keys()), self._blockers, self.waits.rows)
+        for key in self.pod_waits.rows.keys() - self._cache.pod_sets.keys():
+            self.pod_waits.put(key, None)
         for key in self.summaries.rows.keys() - policy.pool_keyed.keys():
             self.summaries.put(key, None)
         for name in self.reservations.rows.keys() - policy.tenant_named.keys():
@@ -40,13 +51,27 @@ class StatusReporter:
     ) -> Iterator[OperatorWarning]:
         """Yield a warning for each new blocker."""
         stuck = {part.whole for part in unplaced}
+        waits = PodWaitExplainer(self._cache, grid)
+        sets: defaultdict[str, list[tuple[PodQueue, PoolSummary, PodWait | None]]] = defaultdict(list)
         for pool in [pool for pool in grid.state.dirty.pools if pool.is_first]:
             blocker = self._explainer.blocker(pool, grid, unplaced=pool.whole in stuck)
             if blocker is not None and blocker != self._blockers.get(pool.key):
                 yield blocker
             self._blockers[pool.key] = blocker
-            if summarize:
-                self.summaries.put(pool.key, self._explainer.summary(pool, grid.state, blocker))
+            if not summarize:
+                continue
+            summary = self._explainer.summary(pool, grid.state, blocker)
+            if pool.pods is None:
+                self.summaries.put(pool.key, summary)
+            else:
+                self.pod_waits.put(pool.key, wait := waits.why_waiting(pool, pool.pods, summary))
+                sets[pool_of(pool.key)].append((pool.pods, summary, wait))
+        if summarize and (selector_pools := grid.pod_sets.selector_pools):
+            capacity = dict(zip(grid.state.axes, grid.state.capacity.size, strict=True))
+            for each in (
+                each for tenant in grid.state.dirty.tenants for each in selector_pools.get(tenant, ())
+            ):
+                self.summaries.put(each.key, summary_of_sets(sets[each.key], capacity))
 
     def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
         """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""
@@ -82,7 +107,9 @@ class StatusReporter:
         if not late:
             return None
         pool = min(late, key=late.__getitem__)
-        return Overdue(pool.key, late[pool], *self._explainer.why_late(pool, self._blockers[pool.key]))
+        return Overdue(
+            pool_of(pool.key), late[pool], *self._explainer.why_late(pool, self._blockers[pool.key])
+        )
 
 
 def _substance(status: ReservationStatus) -> object:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
-from sublet.controllers.framework.cache import Cache, CacheChanges, tolerations_for
+from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, calls
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.keys import name_of
+from sublet.controllers.framework.keys import name_of, pool_of
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.controllers.framework.reconciler import CallTracker, KeyedReconciler
+from sublet.controllers.workloads.admission import admission_of
 from sublet.controllers.workloads.deployments.conflicts import ConflictDetector
 from sublet.controllers.workloads.deployments.gate import GatedPods
 from sublet.controllers.workloads.deployments.ownership import Ownership
@@ -114,9 +115,9 @@ class ReplicaReconciler(KeyedReconciler):
             self._outputs += self._conflicts.note_reset(pool, deployment, now.time)
 
     def _observe_pods(self, changes: CacheChanges, now: Now) -> None:
-        for key, before in changes.worker_pods.items():
-            worker_pod = self._cache.worker_pods.get(key)
-            if (known := worker_pod or before) is not None and known.pod.deployment is None:
+        for key, earlier in changes.worker_pods.items():
+            worker_pod, before = _unless_own(self._cache.worker_pods.get(key)), _unless_own(earlier)
+            if (known := worker_pod or before) is None or known.pod.deployment is None:
                 continue
             self._queue[key] = None
             if before and self._is_lost(key, before.pool, worker_pod) and key not in changes.departures:
@@ -159,7 +160,8 @@ class ReplicaReconciler(KeyedReconciler):
             seat = self._cache.seats.get(key)
             if (known := seat or changes.seats.get(key)) is None:
                 continue
-            if (pool := self._cache.policy.pool_keyed.get(known.pool)) and pool.target_kind != "Deployment":
+            pool = self._cache.policy.pool_keyed.get(pool_of(known.pool))
+            if known.pool != pool_of(known.pool) or (pool and pool.target_kind != "Deployment"):
                 continue
             self._pools[known.pool] = None
             empty_seats = self._gates[known.pool].empty_seats
@@ -236,21 +238,15 @@ class ReplicaReconciler(KeyedReconciler):
         worker_pod, seat = cache.worker_pods.get(key), cache.seats.get(seat_key)
         if worker_pod is None or seat is None or seat.pool != worker_pod.pool:
             return None
-        if not (pod := worker_pod.pod).gated or cache.is_released(worker_pod.pool):
+        if not worker_pod.pod.gated or cache.is_released(worker_pod.pool):
             return None
-        return calls.Admit(
-            namespace=pod.namespace,
-            name=pod.name,
-            uid=pod.uid,
-            seat=seat_key,
-            node=seat.pinned_to,
-            node_selector=cache.selector_of(seat),
-            traceparent=seat.cause.traceparent,
-            tolerations=tolerations_for(seat_key, seat),
-            nowhere_else=cache.pins(seat_key, seat),
-            plain_version=pod.plain_version,
-        )
+        return admission_of(cache, worker_pod, seat_key)
 
     def _give_up(self, seat: str) -> None:
         self._given_up.add(seat)
         self._outputs.append(ActuationFailure(seat, "empty"))
+
+
+def _unless_own(worker_pod: WorkerPod | None) -> WorkerPod | None:
+    """A selector can have the pods of a Deployment that no Pool targets, and Sublet does not scale that."""
+    return None if worker_pod and worker_pod.own else worker_pod
