@@ -92,7 +92,7 @@ async def test_an_admitted_pod_runs_where_it_was_sent_and_carries_its_seat(world
 
     running = replace(pod, gated=False, node=small, ready=True, seat="seat-1", traceparent=trace)
     [seen] = await world.exactly(1, ready=True)
-    assert seen == replace(running, address=str(ip_address(seen.address)))
+    assert seen == replace(running, address=str(ip_address(seen.address)), started_at=seen.started_at)
     assert await world.admit(pod, small) == "gone"
 
 

@@ -145,7 +145,7 @@ def test_a_pod_that_cannot_start_says_why_and_starts_once_the_cause_is_gone(clus
     assert cluster.next_deadline() == 45
     cluster.advance(45)
 
-    assert cluster.pods["apps/w-3"] == replace(pod, ready=True, failure=None, crashed=False)
+    assert cluster.pods["apps/w-3"] == replace(pod, ready=True, failure=None, crashed=False, started_at=45)
 
 
 def test_a_pod_is_ready_only_once_its_probe_passes(cluster):

@@ -22,6 +22,12 @@ RESIDENT = "sublet.dev/resident"
 EVICT = "sublet.dev/evict"
 """Any pod can set this annotation to `false`, so that it is never moved off a hot node."""
 
+PREEMPTIBLE = "sublet.dev/preemptible"
+GANG_SIZE = "sublet.dev/gang-size"
+"""Annotations that a tenant can give its own pods."""
+DEADLINE = "sublet.dev/deadline"
+"""An annotation on a tenant's own pod that has a notice: the time of its eviction, in RFC 3339."""
+
 TEMPLATE = "sublet.dev/template"
 """On Sublet's Jobs and their pods: the name of the PodTemplate."""
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from sublet.adapters.cluster.simulated.objects import profile_of
 from sublet.adapters.cluster.simulated.scheduler import SchedulingNeeds
 from sublet.adapters.cluster.simulated.workloads import Workloads
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, Pod, calls
@@ -107,9 +106,9 @@ class SimulatedCluster(Workloads):
         """Let a gated pod run wherever its template allows, without a seat, as the failsafe does."""
         self._now = now
         pod = self.pods[key].changed(gated=False)
-        del self._replica_sets[self._owners[key]].gated[key]
-        self._store.put_pod(key, pod)
-        self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
+        if owner := self._owners.get(key):
+            del self._replica_sets[owner].gated[key]
+        self._add_pod(pod)
 
     def _admit(self, call: calls.Admit, key: str, pod: Pod) -> CallResult:
         if not pod.gated:
@@ -124,7 +123,8 @@ class SimulatedCluster(Workloads):
             if owner:
                 self._adopt(owner, key, pod)
         self._store.put_pod(key, pod)
-        self._schedule(key, SchedulingNeeds.of(call, pod))
+        if not pod.has_other_gates:
+            self._schedule(key, SchedulingNeeds.of(call, pod))
         return CallResult(call, "done")
 
     def _evict(self, call: calls.Evict, key: str, pod: Pod) -> CallResult:

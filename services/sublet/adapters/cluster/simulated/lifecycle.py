@@ -94,13 +94,16 @@ class Lifecycle(ABC):
         now: float,
         failure: Failure | None = None,
     ) -> None:
-        """A Job's pod exits and frees its resources. The pod object stays, unless it was terminating."""
+        """A pod exits and frees its resources. It shows as deleted, unless it is of one of Sublet's Jobs."""
         self._now = now
         pod = self.pods[pod_key]
         if pod.killed_at is not None:
             self.kill(pod_key, now)
             return
-        assert pod.job is not None
+        self._store.put_outcome(pod.uid, outcome)
+        if pod.job is None:
+            self.kill(pod_key, now)
+            return
         oom_at = now if outcome == "oom" else None
         self._finish(pod_key, pod.changed(ended=outcome, oom_at=oom_at, failure=failure))
 
@@ -141,7 +144,7 @@ class Lifecycle(ABC):
     def _add_pod(self, pod: Pod) -> None:
         key = f"{pod.namespace}/{pod.name}"
         self._store.put_pod(key, pod)
-        if not pod.gated:
+        if not (pod.gated or pod.has_other_gates):
             self._schedule(key, SchedulingNeeds(pod.requests, profile_of(pod).constraints))
 
     def _schedule(self, key: str, needs: SchedulingNeeds) -> None:
@@ -177,7 +180,11 @@ class Lifecycle(ABC):
         if key in self._signals:
             self.kill(key, self._now)
         else:
-            self._store.put_pod(key, self.pods[key].changed(ready=True, failure=None, crashed=False))
+            pod = self.pods[key]
+            started_at = self._now if pod.started_at is None else pod.started_at
+            self._store.put_pod(
+                key, pod.changed(ready=True, failure=None, crashed=False, started_at=started_at)
+            )
 
     def _finish(self, key: str, ended: Pod) -> None:
         assert ended.node is not None and self.pods[key].ended is None

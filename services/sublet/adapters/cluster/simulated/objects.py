@@ -1,7 +1,7 @@
 """The simulated API server's objects, and the deltas that its watcher has yet to read."""
 
 from collections import deque
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from sublet.controllers.framework.cluster import (
     ClusterDelta,
@@ -57,6 +57,9 @@ class ObjectStore:
             self._start_delta()
         del self.pods[key]
         self._unseen[-1].pods[key] = None
+
+    def put_outcome(self, uid: str, outcome: Literal["succeeded", "failed", "oom"]) -> None:
+        self._unseen[-1].outcomes[uid] = outcome
 
     def changes(self) -> ClusterDelta | None:
         self.behind = len(self._unseen) > 1

@@ -20,12 +20,16 @@ class SchedulingNeeds(NamedTuple):
     pin: str | None = None
     yields: bool = False
     """Whether the pod is a placeholder, which any other pod preempts."""
+    preferred: str | None = None
+    """The node to try first."""
 
     @classmethod
     def of(cls, call: Admit | CreateJob, pod: Pod) -> Self:
         own, depends = profile_of(pod).constraints, profile_of(pod).dependencies
         if call.tolerations:
             own = replace(own, tolerations=(*own.tolerations, *call.tolerations))
+        if isinstance(call, Admit) and call.prefers_node:
+            return cls(pod.requests, own, call.node_selector, preferred=call.node)
         pinned = call.nowhere_else or not (depends.claims or depends.rules or depends.opaque)
         return cls(pod.requests, own, call.node_selector, call.node if pinned else None)
 
@@ -192,6 +196,8 @@ class Scheduler:
                     yield name
 
     def _candidates(self, needs: SchedulingNeeds) -> Iterable[str]:
+        if needs.preferred is not None:
+            return sorted(self._nodes, key=lambda name: name != needs.preferred)
         return self._nodes if needs.pin is None else (needs.pin,)
 
     def _reasons(self, pod: str) -> str:

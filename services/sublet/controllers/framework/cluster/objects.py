@@ -109,6 +109,8 @@ class PodProfile:
     gang_size: int | None = None
     """The annotation `sublet.dev/gang-size`. The gang's name is among the labels."""
     images: tuple[str, ...] = ()
+    mistakes: tuple[str, ...] = ()
+    """What is wrong with the values of those two annotations, in sentences for the pod's author."""
 
     @property
     def is_prod(self) -> bool:
@@ -372,7 +374,7 @@ class ClusterDelta:
     budgets: dict[str, BlockingBudget | None] = field(default_factory=dict)
     warnings: dict[str, WarningEvent | None] = field(default_factory=dict)
     outcomes: dict[str, Literal["succeeded", "failed", "oom"]] = field(default_factory=dict)
-    """By UID, how the pods have ended that show as deleted because they have."""
+    """By UID, how pods have ended by themselves. A full delta has all ended pods that still exist."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from sublet.controllers.framework.constraints import (
 )
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 CONDITION_TAINTS = {f"node.kubernetes.io/{name}" for name in ("unschedulable", "not-ready", "unreachable")}
 """Taints that only repeat, a moment later, what `Node.cordoned` and `Node.down_since` already report."""
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -65,6 +66,10 @@ def written_toleration(toleration: Toleration) -> Json:
 def node_terms(spec: Json) -> list[Json]:
     required = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
     return required.get("nodeSelectorTerms") or []
+
+
+def node_preferences(spec: Json) -> list[Json]:
+    return spec.get("affinity", {}).get("nodeAffinity", {}).get(PREFERRED) or []
 
 
 def place_depends_on_others(spec: Json) -> bool:

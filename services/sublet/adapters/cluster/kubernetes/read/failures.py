@@ -18,6 +18,7 @@ _STARTING = (None, "", "ContainerCreating", "PodInitializing")
 _AFTER_THE_CAUSE = re.compile(r"(?<=\.) (not found|no new claims to deallocate|preemption: ).*", re.DOTALL)
 ENDED_PHASES = ("Succeeded", "Failed")
 
+Outcome = Literal["succeeded", "failed", "oom"]
 StorageEvictions = Callable[[Json], Failure | None]
 """Takes a pod's metadata, and returns the kubelet's Event if it evicted the pod for its storage limit."""
 
@@ -90,7 +91,7 @@ def _is_soon_after(end: Json, earlier: Json) -> bool:
 
 
 class PodExit(NamedTuple):
-    outcome: Literal["succeeded", "failed", "oom"]
+    outcome: Outcome
     failure: Failure | None = None
 
 
@@ -122,6 +123,13 @@ def read_exit(pod: Json, evictions: StorageEvictions, *, is_job: bool) -> PodExi
     if status.get("reason"):
         return None
     return PodExit("succeeded") if status["phase"] == "Succeeded" else _failed_container(pod)
+
+
+def read_outcome(pod: Json, evictions: StorageEvictions) -> tuple[str, Outcome] | None:
+    """Return the UID and the outcome of any pod that has ended by itself."""
+    has_ended = pod.get("status", {}).get("phase") in ENDED_PHASES
+    ending = read_exit(pod, evictions, is_job=True) if has_ended else None
+    return (pod["metadata"]["uid"], ending.outcome) if ending else None
 
 
 def is_storage_eviction(status_or_event: Json) -> bool:

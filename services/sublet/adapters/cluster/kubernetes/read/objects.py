@@ -9,6 +9,7 @@ from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.strategy import rolls_safely
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.read import constraints, failures
+from sublet.adapters.cluster.kubernetes.read.own_pods import read_deadline, read_wishes
 from sublet.adapters.cluster.kubernetes.read.profiles import MIRROR_POD, read_own_constraints, read_profile
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
 from sublet.controllers.framework.cluster import (
@@ -75,6 +76,8 @@ def read_pod(
         failure = ending.failure
     else:
         failure = failures.scheduling_failure(scheduled) if unschedulable else failures.container_failure(pod)
+    wishes = read_wishes(metadata, controller_of(metadata))
+    is_system = metadata["namespace"] in system
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -99,11 +102,15 @@ def read_pod(
         revision=annotations.get(names.REVISION) if job else metadata.get("labels", {}).get(TEMPLATE_HASH),
         resident=_is_resident(metadata),
         address=status.get("podIP"),
-        profile=read_profile(pod, _workload(metadata), in_system_namespace=metadata["namespace"] in system),
+        profile=read_profile(pod, _workload(metadata), wishes, in_system_namespace=is_system),
         placeholder=placeholder,
         plain_version=metadata.get("resourceVersion") if _is_plain(spec, annotations) else None,
         failure=failure,
         crashed=not (ending or deleted_at) and failures.has_crashed(pod),
+        created_at=read_time(created) if (created := metadata.get("creationTimestamp")) else 0,
+        started_at=_started_at(containers),
+        deadline=read_deadline(annotations),
+        has_other_gates=bool(other_gates(spec)),
     )
 
 
@@ -230,6 +237,18 @@ def _is_ready(status: Json, *, is_job: bool) -> bool:
     return status.get("phase") == "Running" if is_job else condition(status, "Ready").get("status") == "True"
 
 
+def _started_at(containers: list[Json]) -> float | None:
+    """A container that could not be started has an exit too. Times in UTC sort as their text does."""
+    starts = [
+        run["startedAt"]
+        for each in containers
+        for state in ("state", "lastState")
+        for run in each.get(state, {}).values()
+        if run.get("startedAt") and run.get("reason") != "StartError"
+    ]
+    return read_time(min(starts)) if starts else None
+
+
 def _creation_failure(status: Json) -> Failure | None:
     """Why a Deployment cannot create its pods, or even its ReplicaSet."""
     for kind, reason in (("ReplicaFailure", "FailedCreate"), ("Progressing", "ReplicaSetCreateError")):
@@ -243,6 +262,7 @@ def _is_plain(spec: Json, annotations: Json) -> bool:
     return has_gate(spec) and not (
         other_gates(spec)
         or constraints.node_terms(spec)
+        or constraints.node_preferences(spec)
         or constraints.place_depends_on_others(spec)
         or names.DELETION_COST in annotations
     )

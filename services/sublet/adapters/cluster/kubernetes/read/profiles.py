@@ -1,5 +1,6 @@
 """Reads a pod's `PodProfile`, which says whether the pod may be moved, and to which nodes."""
 
+import sys
 from functools import lru_cache
 
 import orjson
@@ -7,6 +8,7 @@ import orjson
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import EVICT, SEAT
 from sublet.adapters.cluster.kubernetes.read import constraints
+from sublet.adapters.cluster.kubernetes.read.own_pods import Wishes
 from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_NODE, protection_removal
 from sublet.controllers.framework.cluster import SYSTEM_CRITICAL, PodProfile
 from sublet.controllers.framework.constraints import NODE_NAME, Constraints
@@ -17,7 +19,7 @@ _OPT_OUTS = {EVICT: "false", **KEEP_NODE}
 _PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 
-def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) -> PodProfile:
+def read_profile(pod: Json, workload: str | None, wishes: Wishes, *, in_system_namespace: bool) -> PodProfile:
     metadata, spec = pod["metadata"], pod["spec"]
     annotations = metadata.get("annotations", {})
     fixed = "is in a system namespace" if in_system_namespace else _why_fixed(workload, annotations, spec)
@@ -25,7 +27,9 @@ def read_profile(pod: Json, workload: str | None, *, in_system_namespace: bool) 
     is_pinned = MIRROR_POD in annotations or (workload or "").startswith("DaemonSet/")
     own = {} if is_pinned else _own_constraints(pod)
     labels, dependencies = metadata.get("labels", {}), constraints.dependency_fields(pod)
-    return _shared(orjson.dumps([workload, spec.get("priority", 0), labels, own, fixed, dependencies]))
+    images = [each.get("image", "") for each in (*spec.get("initContainers", ()), *spec["containers"])]
+    facts = [workload, spec.get("priority", 0), labels, own, fixed, dependencies, images]
+    return _shared(orjson.dumps(facts), wishes)
 
 
 def read_own_constraints(pod: Json) -> Constraints:
@@ -33,10 +37,18 @@ def read_own_constraints(pod: Json) -> Constraints:
 
 
 @lru_cache(16384)
-def _shared(facts: bytes) -> PodProfile:
-    workload, priority, labels, own, fixed, dependencies = orjson.loads(facts)
-    needs = constraints.read_dependencies(dependencies, labels)
-    return PodProfile(workload, priority, labels, constraints.worker_constraints(own), fixed, needs)
+def _shared(facts: bytes, wishes: Wishes) -> PodProfile:
+    workload, priority, labels, own, fixed, dependencies, images = orjson.loads(facts)
+    return PodProfile(
+        workload,
+        priority,
+        labels,
+        constraints.worker_constraints(own),
+        fixed,
+        constraints.read_dependencies(dependencies, labels),
+        images=tuple(map(sys.intern, images)),
+        **wishes._asdict(),
+    )
 
 
 def _why_fixed(workload: str | None, annotations: Json, spec: Json) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
+from sublet.adapters.cluster.kubernetes.read.failures import Outcome
 from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 from sublet.controllers.framework.replication import ReplicatedTable
 
@@ -40,6 +41,24 @@ class EventCache(ObjectCache[T]):
             self.replace(objects)
         else:
             super().relist(objects)
+
+
+class OutcomeCache(ObjectCache[tuple[str, Outcome]]):
+    """Keeps an outcome until it is reported, because many controllers delete a pod as soon as it ends."""
+
+    def __init__(self, read: Callable[[Json], tuple[str, Outcome] | None]) -> None:
+        super().__init__(read)
+        self._unreported: dict[str, Outcome] = {}
+
+    def put(self, key: str, row: tuple[str, Outcome] | None) -> bool:
+        is_news = super().put(key, row) and row is not None
+        if is_news and row:
+            self._unreported.update([row])
+        return is_news
+
+    def take_by_uid(self, full: bool) -> dict[str, Outcome]:
+        unreported, self._unreported = self._unreported, {}
+        return dict(filter(None, self.take(full).values())) | unreported
 
 
 async def fill_caches(

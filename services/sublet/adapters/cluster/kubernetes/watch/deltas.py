@@ -10,9 +10,9 @@ from sublet.adapters.cluster.kubernetes.deployments.replica_sets import Revision
 from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
-from sublet.adapters.cluster.kubernetes.read import events, objects
+from sublet.adapters.cluster.kubernetes.read import events, failures, objects
 from sublet.adapters.cluster.kubernetes.read.volumes import join_claims, read_claim, read_volume
-from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, fill_caches
+from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, OutcomeCache, fill_caches
 from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, read_placeholders
 from sublet.controllers.framework.cluster import ClusterDelta, ClusterError, Deployment, Failure, Placeholders
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -33,6 +33,7 @@ class _Caches:
 
         self.nodes = ObjectCache(objects.read_node)
         self.pods = ObjectCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
+        self.outcomes = OutcomeCache(lambda pod: failures.read_outcome(pod, self._storage_eviction_of))
         self.rejections = ObjectCache(objects.read_rejection)
         self.deployments = ObjectCache(read_workload)
         self.placeholders = ObjectCache(lambda each: read_placeholders(each, home))
@@ -52,7 +53,7 @@ class _Caches:
         self.by_path: dict[str, tuple[ObjectCache[Any], ...]] = {
             paths.NODES_PATH: (self.nodes,),
             # Ended pods share this watch, or a Job's pod could seem deleted before its outcome came.
-            _PODS_PATH: (self.pods, self.rejections),
+            _PODS_PATH: (self.pods, self.outcomes, self.rejections),
             paths.DEPLOYMENTS_PATH: (self.deployments, self.placeholders),
             "/apis/apps/v1/replicasets": (self.replica_sets,),
             "/api/v1/podtemplates": (self.templates,),
@@ -94,6 +95,7 @@ class _Caches:
             ),
             budgets=self.budgets.take(full),
             warnings=self.warnings.take(full),
+            outcomes=self.outcomes.take_by_uid(full),
         )
 
     def _storage_eviction_of(self, metadata: Json) -> Failure | None:

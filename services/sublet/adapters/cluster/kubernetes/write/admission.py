@@ -1,5 +1,7 @@
 """Builds the patch that lifts a pod's scheduling gate and pins the pod to its seat's node."""
 
+from dataclasses import replace
+
 from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.names import DELETION_COST, SEAT, TRACEPARENT
 from sublet.adapters.cluster.kubernetes.read import constraints
@@ -8,12 +10,22 @@ from sublet.controllers.framework.cluster import Admit, CreateJob
 from sublet.controllers.framework.constraints import NODE_NAME
 
 _HIGHEST_COST = 2**31 - 1
+_HIGHEST_WEIGHT = 100
 
 
 def admission_patch(call: Admit, pod: Json) -> Json:
     spec: Json = {"schedulingGates": other_gates(pod["spec"]) or None}
-    if terms := narrowed_terms(call, pod["spec"]):
-        spec["affinity"] = {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": terms}}}
+    affinity: Json = {}
+    if call.prefers_node and call.node:
+        seats_node = {
+            "weight": _HIGHEST_WEIGHT,
+            "preference": {"matchFields": [_one_of(NODE_NAME, call.node)]},
+        }
+        affinity[constraints.PREFERRED] = [*constraints.node_preferences(pod["spec"]), seats_node]
+    if terms := narrowed_terms(replace(call, node=None) if call.prefers_node else call, pod["spec"]):
+        affinity[constraints.REQUIRED] = {"nodeSelectorTerms": terms}
+    if affinity:
+        spec["affinity"] = {"nodeAffinity": affinity}
     if call.tolerations:
         spec["tolerations"] = widened_tolerations(call, pod["spec"])
     # Until the pod is bound, only its deletion cost makes a shrinking ReplicaSet prefer the gated pods.
