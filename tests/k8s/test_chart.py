@@ -166,7 +166,11 @@ def test_what_serves_http_can_write_nothing_but_the_gateways_ca(render, layout):
         ("sublet", "patch", "configmaps"),
     }
     assert of_kind(objects, "Role")["sublet-publish-ca"]["rules"][0]["resourceNames"] == ["sublet-gateway-ca"]
-    assert rights(objects, "sublet-webhook") == {(None, "get", "deployments"), ("sublet", "list", "leases")}
+    assert rights(objects, "sublet-webhook") == {
+        *((None, "get", kind) for kind in ("deployments", "jobs")),
+        *((None, verb, "namespaces") for verb in ("list", "watch")),
+        *(("sublet", verb, "leases") for verb in ("list", "watch")),
+    }
 
 
 def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_and_keep_placeholders(render):
@@ -178,7 +182,7 @@ def test_outside_the_worker_namespaces_the_actuator_can_only_report_lock_nodes_a
         (None, "get", "priorityclasses"),
         (None, "create", "events"),
         *((None, verb, "nodes") for verb in ("get", "list", "patch")),
-        *((None, "list", kind) for kind in ("deployments", "grids", "tenants", "pools")),
+        *((None, "list", kind) for kind in ("deployments", "namespaces", "grids", "tenants", "pools")),
         *(("sublet", verb, "leases") for verb in ("list", "create", "update", "patch", "delete")),
     }
 
@@ -397,10 +401,10 @@ def test_the_webhook_fails_open_and_never_sees_a_system_namespace(render):
     configuration = of_kind(render(extraSystemNamespaces=["mesh"]), "MutatingWebhookConfiguration")["sublet"]
     hooks = {each["clientConfig"]["service"]["path"]: each for each in configuration["webhooks"]}
     assert {path: hook["failurePolicy"] for path, hook in hooks.items()} == dict.fromkeys(
-        ["/pods", "/deployments", "/scales", "/heartbeats"], "Ignore"
+        ["/own-pods", "/workloads", "/pods", "/deployments", "/scales", "/heartbeats"], "Ignore"
     )
-    for path in ("/pods", "/deployments", "/scales"):
-        [expression] = hooks[path]["namespaceSelector"]["matchExpressions"]
+    for path in hooks.keys() - {"/heartbeats"}:
+        expression, *_ = hooks[path]["namespaceSelector"]["matchExpressions"]
         assert (expression["operator"], set(expression["values"])) == ("NotIn", {*SYSTEM_NAMESPACES, "mesh"})
 
 

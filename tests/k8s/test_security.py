@@ -13,7 +13,16 @@ from loadtest.stack.kubernetes.admin import RefusalError
 from loadtest.stack.kubernetes.helm import CHART, helm
 from loadtest.stack.rigs.chart import NAMESPACE, RELEASE, helm_release
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.names import GATE, PLACEHOLDER, SYSTEM_NAMESPACES
+from sublet.adapters.cluster.kubernetes.names import (
+    GATE,
+    GATED_BY,
+    INSTALLATION,
+    PLACEHOLDER,
+    SELECTION,
+    SYSTEM_NAMESPACES,
+)
+from sublet.adapters.cluster.kubernetes.namespaces.marks import NamespaceMark, write_mark
+from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
 from sublet.controllers.framework.cluster import KeepPlaceholders, Lock, Placeholders, TaintFull
 from sublet.controllers.framework.constraints import LOCK
 from sublet.controllers.framework.store import MemoryStore
@@ -24,6 +33,7 @@ MESH, TEAM, GONE = (f"{each}-{secrets.token_hex(3)}" for each in ("mesh", "team"
 VALUES = {"kafka": {"servers": "broker.invalid:9092"}, "extraSystemNamespaces": [MESH]}
 NODE = "/api/v1/nodes/guarded"
 NOTE = {"metadata": {"annotations": {"note": "seen"}}}
+MARK = {"metadata": {"labels": {GATED_BY: "webhook", INSTALLATION: "one"}, "annotations": {SELECTION: "{}"}}}
 
 
 def acting_as(plane, namespace, account):
@@ -50,6 +60,7 @@ def workloads(plane, namespace):
         "spec": {"template": manifests.template("job", restartPolicy="Never")},
     }
     return [
+        ("PATCH", core, MARK),
         ("PATCH", f"{core}/pods/work", NOTE),
         ("DELETE", f"{core}/pods/work"),
         ("POST", f"{core}/pods/work/eviction", eviction),
@@ -165,6 +176,22 @@ def test_sublet_can_change_nothing_of_a_node_but_its_own_taints(actuator, patch)
     assert "no taints but its own" in str(refusal(actuator, "PATCH", NODE, patch))
 
 
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"labels": {"pod-security.kubernetes.io/warn": "privileged"}},
+        {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}},
+        {"labels": {"pod-security.kubernetes.io/enforce": None}},
+        NOTE["metadata"],
+        {"finalizers": ["sublet.dev/keep"]},
+    ],
+    ids=["add", "change", "remove", "annotate", "finalizer"],
+)
+def test_sublet_can_change_nothing_of_a_namespace_but_its_own_marks(actuator, metadata):
+    refused = refusal(actuator, "PATCH", f"/api/v1/namespaces/{NAMESPACE}", {"metadata": metadata})
+    assert "but its own labels and annotation" in str(refused)
+
+
 @pytest.mark.parametrize("role", ["view", "edit", "admin"])
 def test_a_team_has_its_own_pools_and_no_say_in_its_reservation(plane, role):
     plane.create(manifests.core_object("ServiceAccount", TEAM, role))
@@ -242,6 +269,7 @@ def test_an_upgrade_keeps_the_certificates_until_their_hosts_change(plane):
 async def take_nodes_and_room(plane):
     spare = KeepPlaceholders("spare", Placeholders("spare", 0, (("cpu", 1000),)))
     async with KubernetesCluster(plane.kubeconfig_for(NAMESPACE, "sublet"), namespace=NAMESPACE) as cluster:
+        await write_mark(cluster.connection, TEAM, NamespaceMark("one", Selection(), gates=True))
         # The placeholders are created, and then updated.
         for call in (Lock("guarded", "hold"), TaintFull("guarded", True), spare, spare):
             answer = await cluster.call(call)
@@ -283,6 +311,7 @@ def test_uninstalling_undoes_all_that_sublet_may_do_even_after_the_crds_and_a_na
     finally:
         plane.kubectl("delete", "--filename=-", stdin=rights)
 
-    assert GATE not in plane.kubectl("get", f"-n={TEAM}", "deployments,replicasets", "-o=yaml")
+    assert GATE not in plane.kubectl("get", f"-n={TEAM}", "deployments,replicasets,pods", "-o=yaml")
+    assert "sublet.dev" not in plane.kubectl("get", "namespace", TEAM, "-o=yaml")
     assert plane.admin.request("GET", NODE)["spec"]["taints"] == [{"key": "theirs", "effect": "NoSchedule"}]
     assert plane.kubectl("get", "deployments", "-A", f"--selector={PLACEHOLDER}", "-o=name") == ""

@@ -1,18 +1,13 @@
 """`sublet run webhook`, called by a real API server."""
 
-import base64
 import ssl
 import time
 
 import aiohttp
 import pytest
-import yaml
 
 from loadtest.stack import manifests
-from loadtest.stack.certificate import write_self_signed
-from loadtest.stack.kubernetes.helm import CHART, helm
-from loadtest.stack.process import LOOPBACK, free_port
-from loadtest.stack.servers.sublet import sublet_server
+from loadtest.stack.rigs.webhook import running_webhook
 from loadtest.stack.waiting import until
 from sublet.adapters.cluster.kubernetes.deployments.release import release
 from sublet.adapters.cluster.kubernetes.heartbeats import EXPIRES_AFTER_S, Heartbeat, remove_heartbeat, renew
@@ -20,37 +15,13 @@ from sublet.adapters.cluster.kubernetes.names import GATE
 from sublet.controllers.framework.cluster import InstallGate, ReleaseDeployment, Scale
 
 HOME = "webhook-home"
-CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-
-
-def configuration(plane, url, certificate):
-    """The chart's, with this address in place of its Service."""
-    options = f"--namespace={HOME}", "--show-only=templates/webhook.yaml", "--kube-version=1.34.0"
-    rendered = helm(plane.kubeconfig, "template", *options, HOME, CHART, values={"bus": "memory"})
-    [found] = [each for each in yaml.safe_load_all(rendered) if "webhooks" in each]
-    for hook in found["webhooks"]:
-        path = hook["clientConfig"]["service"]["path"]
-        hook["clientConfig"] = {"url": url + path, "caBundle": base64.b64encode(certificate).decode()}
-    return found | {"metadata": {"name": HOME}}
 
 
 @pytest.fixture(scope="module")
 def webhook(control_plane, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("webhook"), free_port()
-    certificate, key, log = folder / "tls.crt", folder / "tls.key", folder / "webhook.log"
-    write_self_signed(certificate, key)
-    flags = [f"--kubeconfig={control_plane.kubeconfig}", f"--namespace={HOME}"]
-    flags += [f"--webhook-listen={LOOPBACK}:{port}", f"--tls-cert={certificate}", f"--tls-key={key}"]
     control_plane.add_namespace(HOME)
-    with sublet_server(
-        "run", "webhook", *flags, log=log, ready=lambda: "Listening" in log.read_text()
-    ) as server:
-        server.url, server.certificate = f"https://{LOOPBACK}:{port}", certificate
-        control_plane.admin.request(
-            "POST", CONFIGURATIONS, configuration(control_plane, server.url, certificate.read_bytes())
-        )
-        yield server
-    control_plane.admin.request("DELETE", f"{CONFIGURATIONS}/{HOME}")
+    with running_webhook(control_plane, tmp_path_factory.mktemp("webhook"), HOME) as running:
+        yield running
     control_plane.remove_namespace(HOME)
 
 
@@ -93,13 +64,13 @@ async def test_it_gates_nothing_while_no_failsafe_is_alive(held, connection):
 
 
 async def test_while_it_is_away_pods_start_and_a_heartbeat_shows_it(held, webhook, connection):
-    webhook.kill()
+    webhook.server.kill()
     try:
         assert not await beat(connection)
         assert not (await next_pod(held)).gated
     finally:
-        webhook.log.unlink()
-        webhook.start()
+        webhook.server.log.unlink()
+        webhook.server.start()
 
 
 async def test_a_template_that_has_the_gate_too_gives_its_pods_one(held):

@@ -22,13 +22,13 @@ spec:
       - apiGroups: ["", apps, batch]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [nodes, pods, pods/eviction, deployments, deployments/scale, replicasets, jobs]
+        resources: [namespaces, nodes, pods, pods/eviction, deployments, deployments/scale, replicasets, jobs]
   matchConditions:
     - name: by-sublet
       expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
   variables:
     - name: space
-      expression: request.?namespace.orValue("")
+      expression: 'request.resource.resource == "namespaces" ? request.name : request.?namespace.orValue("")'
     - name: action
       expression: request.operation + " " + request.resource.resource + request.?subResource.optMap(s, "/" + s).orValue("")
     - name: isPlaceholder
@@ -43,6 +43,8 @@ spec:
       expression: >-
         ["status-taint.cluster-autoscaler.kubernetes.io/sublet-hold",
         "status-taint.cluster-autoscaler.kubernetes.io/sublet-full", "sublet.dev/hold"]
+    - name: ownMarks
+      expression: '["sublet.dev/gate", "sublet.dev/installation", "sublet.dev/released", "sublet.dev/selection"]'
   validations:
     {{- with index . 4 }}
     - expression: >-
@@ -85,6 +87,18 @@ spec:
         == oldObject.spec.?taints.orValue([]).filter(t, !(t.key in variables.ownTaints))
         && object.spec.?taints.orValue([]).all(t, !(t.key in variables.ownTaints) || t.effect == "NoSchedule"))
       message: Sublet may not label or cordon a node, and may change no taints but its own.
+      reason: Forbidden
+    - expression: >-
+        variables.action != "UPDATE namespaces"
+        || (object.?spec == oldObject.?spec
+        {{- range list "finalizers" "ownerReferences" }}
+        && object.metadata.?{{ . }} == oldObject.metadata.?{{ . }}
+        {{- end }}
+        {{- range list "labels" "annotations" }}
+        && [object, oldObject].all(o, o.metadata.?{{ . }}.orValue({}).all(key, key in variables.ownMarks
+        || object.metadata.?{{ . }}[?key] == oldObject.metadata.?{{ . }}[?key]))
+        {{- end }})
+      message: Sublet may change nothing of a namespace but its own labels and annotation.
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -26,11 +26,16 @@ webhook:
   namespaces: {{ toJson $namespaces }}
   rules:
     - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+read-namespaces:
+  services: [webhook]
+  rules:
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 read-leases:
   services: [webhook]
   namespaces: [{{ quote .Release.Namespace }}]
   rules:
-    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 heartbeats:
   services: [actuator, failsafe]
   namespaces: [{{ quote .Release.Namespace }}]
@@ -40,8 +45,15 @@ outages:
   services: [actuator, failsafe]
   rules:
     - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [list]}
     - {apiGroups: [sublet.dev], resources: [grids, tenants, pools], verbs: [list]}
     - {apiGroups: [sublet.dev], resources: [grids/status, tenants/status, pools/status], verbs: [patch]}
+# In a Role, this is the right to patch that Role's own namespace.
+mark-namespaces:
+  services: [actuator, failsafe]
+  namespaces: {{ toJson $namespaces }}
+  rules:
+    - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
 failsafe:
   services: [failsafe]
   namespaces: {{ toJson $namespaces }}

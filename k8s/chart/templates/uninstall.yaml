@@ -1,6 +1,6 @@
 {{- /*
-After `helm uninstall` has removed Sublet and its rights, a Job releases every Deployment and node. It cannot
-run sooner, because a running Sublet would take them over again.
+After `helm uninstall` has removed Sublet and its rights, a Job releases every Deployment, namespace and node.
+It cannot run sooner, because a running Sublet would take them over again.
 */}}
 {{- define "sublet.uninstallRoles" }}
 # This is a ClusterRole, because Helm would fail on a Role in a deleted namespace. The admission policy limits
@@ -8,7 +8,7 @@ run sooner, because a running Sublet would take them over again.
 uninstall:
   rules:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-    - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+    - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, patch]}
     - {apiGroups: [apps], resources: [deployments], verbs: [get, list, patch]}
     - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
 uninstall-own:

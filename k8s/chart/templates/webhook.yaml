@@ -3,6 +3,24 @@
 {{- with .Values.rbac.workerNamespaces }}
 {{- $workers = append $workers (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .) }}
 {{- end }}
+{{- /* The failsafe gives this label to each namespace that has a Pool with a selector. */}}
+{{- $selecting := append $workers (dict "key" "sublet.dev/gate" "operator" "In" "values" (list "webhook")) }}
+own-pods:
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  namespaceSelector: {matchExpressions: {{ toJson $selecting }}}
+# This one changes nothing. It warns of mistyped labels and annotations.
+workloads:
+  rules:
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], operations: [CREATE, UPDATE]}
+  namespaceSelector: {matchExpressions: {{ toJson $selecting }}}
+  matchConditions:
+    - name: addresses-sublet
+      expression: >-
+        [request.kind.kind == "CronJob" ? object.spec.jobTemplate : object].all(w,
+        [w.?metadata.?labels, w.?metadata.?annotations].exists(m, "sublet.dev/gang" in m.orValue({}))
+        || [w.spec.template.?metadata.?labels, w.spec.template.?metadata.?annotations].exists(m,
+        m.orValue({}).exists(key, key.startsWith("sublet.dev/")) && !("sublet.dev/template" in m.orValue({}))))
 pods:
   rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
   namespaceSelector: {matchExpressions: {{ toJson $workers }}}

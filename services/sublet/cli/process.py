@@ -82,7 +82,7 @@ class ServiceProcess:
             try:
                 await self._connect_and_run(failsafe.link if failsafe else None, registry, started)
             except BusError as error:
-                # Exit if Kafka is unreachable at the start, unless Deployments depend on this failsafe.
+                # Exit if Kafka is unreachable at the start, unless workloads depend on this failsafe.
                 if started.is_set() or failsafe is None or not await failsafe.is_needed():
                     raise
                 if last_error != (last_error := str(error)):

@@ -4,9 +4,9 @@ It stores only which nodes it has tainted, which Deployments it has taken over, 
 Everything else that it has done can be read from the pods, or is still in the scaler's plan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from sublet.api.policy import Pool
+from sublet.api.policy import Policy, Pool
 from sublet.controllers.actuator.event_recorder import kubernetes_events
 from sublet.controllers.actuator.nodes.placeholders import PlaceholderDeployments, PlaceholderEvictions
 from sublet.controllers.actuator.nodes.taints import FullNodeTaints, HoldTaints
@@ -57,6 +57,12 @@ class Actuator:
         self._failing: set[str] = set()
         self.decided_at = 0.0
         """The watermark of the latest step in which the input was fresh enough to act on."""
+        self.on_policy: Callable[[], None] = lambda: None
+        """Called in a step that has a new policy, or that is the first to decide after a gap."""
+
+    @property
+    def policy(self) -> Policy:
+        return self._cache.policy
 
     def unrecorded(self) -> list[tuple[Deployment, int]]:
         """Return the counts of workers that the failsafe has yet to write on Deployments."""
@@ -68,6 +74,8 @@ class Actuator:
     def step(self, inputs: Sequence[Input], now: Now) -> list[Output]:
         inputs = self._name_reuse.filter(inputs, now)
         changes = self._cache.read(inputs)
+        if changes.policy:
+            self.on_policy()
         self._cache.events_hidden = now.events_hidden
         for reconciler in self._reconcilers:
             reconciler.observe(changes, now)
@@ -81,6 +89,7 @@ class Actuator:
         if not now.stale:
             if now.watermark - self.decided_at > STALE_AFTER_S:
                 self._statuses.resume(now)
+                self.on_policy()
             self.decided_at = now.watermark
             for reconciler in self._reconcilers:
                 outputs += reconciler.reconcile(now)

@@ -1,5 +1,6 @@
 """Connects the actuator and the failsafe of one process. The link outlives each term of leadership."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,11 +14,14 @@ class ActuatorLink:
         self.actuator: Actuator | None = None
         """The actuator that has most recently been the leader in this process."""
         self.webhook = WebhookState("unsure")
+        self.has_news = asyncio.Event()
+        """Set when the actuator decides under a new policy, or for the first time after a gap."""
         self._inbox: Inbox | None = None
 
     @contextmanager
     def leading(self, actuator: Actuator, inbox: Inbox) -> Iterator[None]:
         self.actuator = actuator
+        actuator.on_policy = self.has_news.set
         self._inbox = inbox
         inbox.put([self.webhook])
         try:

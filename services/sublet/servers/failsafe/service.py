@@ -14,10 +14,13 @@ from sublet.adapters.cluster.kubernetes import heartbeats
 from sublet.adapters.cluster.kubernetes.deployments.gate import remove_gate
 from sublet.adapters.cluster.kubernetes.heartbeats import Heartbeat
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
+from sublet.adapters.cluster.kubernetes.namespaces.marks import marks_of
 from sublet.adapters.cluster.kubernetes.read.objects import read_deployment
+from sublet.api.policy import Policy
 from sublet.controllers.framework.cluster import ClusterError
-from sublet.controllers.framework.controller import WebhookState
+from sublet.controllers.framework.controller import STALE_AFTER_S, WebhookState
 from sublet.servers.failsafe.actuator_link import ActuatorLink
+from sublet.servers.failsafe.namespaces import NamespaceKeeper
 from sublet.servers.failsafe.replacements import deployments_of, record_workers, replace_lost_workers
 from sublet.servers.failsafe.statuses import report_outage
 
@@ -25,6 +28,11 @@ log = logging.getLogger("sublet.failsafe")
 
 OUTAGE_AFTER_S = 30
 """Longer than a leader election takes."""
+LET_GO_AFTER_S = 30
+"""How long this process watches an outage before it lets a tenant's own pods go, which cannot be undone.
+
+When Kubernetes or all of Sublet comes back, an actuator has this long to take up their queue again.
+"""
 MISSES_UNTIL_DOWN = 3
 """The webhook counts as down after this many heartbeats in a row have not passed through it."""
 _FORGET_AFTER_S = 120
@@ -57,7 +65,17 @@ class Failsafe:
         self._guarding_since = self.clock()
         """Since when an actuator has had the chance to lead, counting processes that have crashed."""
         self._is_outage = False
+        self._outage_seen_at: float | None = None
+        """Since when every round has found an outage."""
         self._last_errors: dict[str, str] = {}
+        self.namespaces = NamespaceKeeper(
+            self.connection,
+            self.installation,
+            self._policy_in_force,
+            self._is_long_outage,
+            self._trying,
+            self.clock,
+        )
 
     async def run(self) -> None:
         """Run until cancelled. The heartbeat has its own task, so that a long round cannot let it expire."""
@@ -66,6 +84,8 @@ class Failsafe:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._repeat("renew its Lease", self.beat))
                 tasks.create_task(self._repeat("guard against an outage", self.guard))
+                tasks.create_task(self._repeat("mark namespaces", self._mark, self.link.has_news))
+                tasks.create_task(self._repeat("let gated pods go", self.namespaces.let_go))
         finally:
             try:
                 with self._trying("stop cleanly"):
@@ -76,9 +96,10 @@ class Failsafe:
                 )
 
     async def is_needed(self) -> bool:
-        """Whether any Deployment is known to depend on this installation."""
+        """Whether any Deployment or namespace is known to depend on this installation."""
         with suppress(ClusterError):
-            return bool(await deployments_of(self.connection, self.installation))
+            whose = self.connection, self.installation
+            return bool(await deployments_of(*whose) or await marks_of(*whose))
         return False
 
     async def beat(self) -> None:
@@ -93,17 +114,21 @@ class Failsafe:
         self._note_webhook(is_reached=is_reached)
 
     async def guard(self) -> None:
-        await self._read_heartbeats()
+        try:
+            await self._read_heartbeats()
+        except ClusterError:
+            self._outage_seen_at = None
+            raise
         await self._record_counts()
         silent_since = self._decided_at or self._guarding_since
         if self.clock() <= max(silent_since, self._guarding_since) + OUTAGE_AFTER_S:
             if self._is_outage:
                 log.info("The outage is over.")
-            self._is_outage = False
+            self._is_outage, self._outage_seen_at = False, None
             return
         if not self._is_outage:
             log.warning("No actuator has decided anything for %d s. Replacing lost workers.", OUTAGE_AFTER_S)
-        self._is_outage = True
+        self._is_outage, self._outage_seen_at = True, self._outage_seen_at or self.clock()
         await asyncio.gather(*map(self._replace, await deployments_of(self.connection, self.installation)))
         if self.writes_statuses:
             await report_outage(self.connection, silent_since, self.clock())
@@ -116,6 +141,24 @@ class Failsafe:
         if not any(each.is_alive(self.clock()) for each in others):
             deployments = await deployments_of(self.connection, self.installation)
             await asyncio.gather(*map(self._replace, deployments), *map(self._end_fallback, deployments))
+            await self.namespaces.leave()
+
+    async def _mark(self) -> None:
+        if self._is_outage and self._policy_in_force():
+            # The other failsafes must learn that the outage is over, or they would undo the marks.
+            await self.beat()
+        await self.namespaces.mark()
+
+    def _policy_in_force(self) -> Policy | None:
+        """A deposed or stalled actuator still has its old policy, which must not be written."""
+        decides = self._decided_here_at() >= max(self._decided_at, self.clock() - STALE_AFTER_S)
+        return self.link.actuator.policy if self.link.actuator and decides else None
+
+    def _is_long_outage(self) -> bool:
+        seen_at = self._outage_seen_at
+        return (
+            seen_at is not None and seen_at + LET_GO_AFTER_S <= self.clock() and not self._policy_in_force()
+        )
 
     async def _read_heartbeats(self) -> list[Heartbeat]:
         """Return the heartbeats of this installation's other processes, and delete stale Leases."""
@@ -161,11 +204,17 @@ class Failsafe:
             WebhookState("up" if is_reached else "unsure" if self._misses < MISSES_UNTIL_DOWN else "down")
         )
 
-    async def _repeat(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(
+        self, what: str, work: Callable[[], Awaitable[None]], sooner: asyncio.Event | None = None
+    ) -> None:
+        sooner = sooner or asyncio.Event()
         while True:
+            sooner.clear()
             with self._trying(what):
                 await work()
-            await asyncio.sleep(heartbeats.RENEW_EVERY_S)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(heartbeats.RENEW_EVERY_S):
+                    await sooner.wait()
 
     @contextmanager
     def _trying(self, what: str) -> Iterator[None]:

@@ -20,10 +20,12 @@ class Mutation:
 
 def deployment_of_new_pod(pod: Json) -> str | None:
     """Return the name of the Deployment that owns a new pod, unless the pod cannot be given the gate."""
-    # The API server would refuse a pod that has both a node and a gate, or the same gate twice.
-    if pod["spec"].get("nodeName") or has_gate(pod["spec"]):
-        return None
-    return owning_deployment(pod["metadata"]) or None
+    return owning_deployment(pod["metadata"]) or None if can_be_gated(pod) else None
+
+
+def can_be_gated(pod: Json) -> bool:
+    """The API server would refuse a pod that has both a node and a gate, or the same gate twice."""
+    return not (pod["spec"].get("nodeName") or has_gate(pod["spec"]))
 
 
 def is_gated_by_webhook(deployment: Json) -> bool:

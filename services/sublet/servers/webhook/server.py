@@ -1,6 +1,5 @@
 """Answers AdmissionReviews. It never denies a request, and after an error an object is admitted as is."""
 
-import asyncio
 import base64
 import logging
 import time
@@ -17,9 +16,13 @@ from sublet.adapters.cluster.kubernetes.heartbeats import heartbeats_in
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import deployment_path
 from sublet.adapters.cluster.kubernetes.names import FIELD_MANAGER
+from sublet.adapters.cluster.kubernetes.namespaces.selection import is_part_of_sublet
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.servers.webhook import mutations
+from sublet.servers.webhook.indexed_jobs import IndexedJobs
+from sublet.servers.webhook.mistakes import mistakes_in
 from sublet.servers.webhook.mutations import Mutation
+from sublet.servers.webhook.namespaces import GatingNamespaces
 
 log = logging.getLogger("sublet.webhook")
 
@@ -29,7 +32,7 @@ _LARGEST_REVIEW = 7 * 2**20
 Hook = Callable[[Json], Awaitable[Mutation]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Hooks:
     """One method for each URL path. Each takes the `request` of an AdmissionReview."""
 
@@ -37,6 +40,24 @@ class Hooks:
     namespace: str
     """The namespace of the heartbeat Leases."""
     clock: Callable[[], float] = time.time
+
+    def __post_init__(self) -> None:
+        self.namespaces = GatingNamespaces(self.connection, self.namespace)
+        self._indexed_jobs = IndexedJobs(self.connection)
+
+    async def own_pods(self, request: Json) -> Mutation:
+        pod, namespace = request["object"], request["namespace"]
+        selection = self.namespaces.selection_in(namespace, self.clock())
+        is_sublets = namespace == self.namespace and is_part_of_sublet(pod)
+        if selection is None or is_sublets or selection.pool_of(pod) is None:
+            return Mutation()
+        gate = mutations.add_gate(pod).patch if mutations.can_be_gated(pod) else []
+        gang = await self._indexed_jobs.patch_for(namespace, pod)
+        # Only a bare pod's author sees these. `workloads` warns the author of a template.
+        return Mutation(gate + gang, [] if gang else mistakes_in(pod))
+
+    async def workloads(self, request: Json) -> Mutation:
+        return Mutation(warnings=mistakes_in(request["object"]))
 
     async def pods(self, request: Json) -> Mutation:
         name = mutations.deployment_of_new_pod(request["object"])
@@ -70,14 +91,21 @@ class Hooks:
 async def serve(hooks: Hooks, listener: socket, tls: SSLContext) -> None:
     """Run until cancelled."""
     application = web.Application(client_max_size=_LARGEST_REVIEW)
-    for hook in (hooks.pods, hooks.deployments, hooks.scales, hooks.heartbeats):
-        application.router.add_post(f"/{hook.__name__}", _handler_of(hook))
+    for hook in (
+        hooks.own_pods,
+        hooks.workloads,
+        hooks.pods,
+        hooks.deployments,
+        hooks.scales,
+        hooks.heartbeats,
+    ):
+        application.router.add_post(f"/{hook.__name__.replace('_', '-')}", _handler_of(hook))
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=3)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, ssl_context=tls).start()
         log.info("Listening on port %d.", listener.getsockname()[1])
-        await asyncio.Future()
+        await hooks.namespaces.run()
     finally:
         await runner.cleanup()
 
@@ -88,6 +116,7 @@ def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
             request = orjson.loads(await call.read())["request"]
             response = {"uid": request["uid"], "allowed": True}
             mutation = await hook(request)
+            response["warnings"] = mutation.warnings
         except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
             return web.Response(
                 status=HTTPStatus.BAD_REQUEST, text="This is no AdmissionReview for this path.\n"
@@ -97,7 +126,7 @@ def _handler_of(hook: Hook) -> Callable[[web.Request], Awaitable[web.Response]]:
             return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="Cannot read Kubernetes.\n")
         if mutation.patch:
             patch = base64.b64encode(orjson.dumps(mutation.patch)).decode()
-            response |= {"patchType": "JSONPatch", "patch": patch, "warnings": mutation.warnings}
+            response |= {"patchType": "JSONPatch", "patch": patch}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=orjson.dumps(review), content_type="application/json")
 

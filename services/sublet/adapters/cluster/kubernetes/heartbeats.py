@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, ignoring
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
 from sublet.adapters.cluster.kubernetes.http.paths import leases_path
 from sublet.adapters.cluster.kubernetes.names import DECIDED_AT, HEARTBEAT, SEEN_BY_WEBHOOK
 
@@ -47,15 +47,17 @@ async def renew(connection: ApiConnection, namespace: str, heartbeat: Heartbeat)
 
 
 async def heartbeats_in(connection: ApiConnection, namespace: str) -> list[Heartbeat]:
-    return [
-        Heartbeat(
-            name=lease["metadata"]["name"],
-            installation=lease["metadata"]["labels"][HEARTBEAT],
-            renewed_at=_seconds(lease["spec"].get("renewTime", "")),
-            decided_at=_seconds(lease["metadata"].get("annotations", {}).get(DECIDED_AT, "")),
-        )
-        for lease in (await connection.get(leases_path(namespace), labelSelector=HEARTBEAT))["items"]
-    ]
+    listed = await connection.get(leases_path(namespace), labelSelector=HEARTBEAT)
+    return [read_heartbeat(lease) for lease in listed["items"]]
+
+
+def read_heartbeat(lease: Json) -> Heartbeat:
+    return Heartbeat(
+        name=lease["metadata"]["name"],
+        installation=lease["metadata"]["labels"][HEARTBEAT],
+        renewed_at=_seconds(lease["spec"].get("renewTime", "")),
+        decided_at=_seconds(lease["metadata"].get("annotations", {}).get(DECIDED_AT, "")),
+    )
 
 
 async def remove_heartbeat(connection: ApiConnection, namespace: str, name: str) -> None:

@@ -6,7 +6,9 @@ Workers and operators read these names, so they never change.
 GATE = "sublet.dev/admission"
 """The scheduling gate on a pool's new pods. The webhook adds it, or else their template has it."""
 GATED_BY = "sublet.dev/gate"
-"""A label on a Deployment. It is `webhook` while the webhook gates its pods."""
+"""A label on a Deployment or a Namespace. It is `webhook` while the webhook gates its pods."""
+SELECTION = "sublet.dev/selection"
+"""An annotation on a Namespace, with the selectors of its Pools as JSON."""
 
 SEAT = "sublet.dev/seat"
 TRACEPARENT = "sublet.dev/traceparent"
@@ -45,7 +47,7 @@ PAUSED_FOR_GATE = "sublet.dev/paused-for-gate"
 """Marks a Deployment that Sublet has paused. It is a label, since annotations are copied to ReplicaSets."""
 
 RELEASED = "sublet.dev/released"
-"""A label on a Deployment that has been handed back. Removing it hands the Deployment over again."""
+"""A label on a Deployment or a Namespace that has been handed back. Removing it hands that over again."""
 
 SUPERSEDED = "sublet.dev/superseded"
 """An annotation in the template of an empty ReplicaSet that must not be taken for the current one."""

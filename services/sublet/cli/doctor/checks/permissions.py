@@ -25,7 +25,8 @@ _CLUSTER_WIDE: dict[str, Rules] = {
     "gateway": {"tokenreviews.authentication.k8s.io": "create"},
     "actuator": {f"{resource}/status": "patch" for resource in _OWN_RESOURCES}
     | {"nodes": "get list patch", "events": "create"},
-    "failsafe": {"deployments.apps": "list"}
+    "webhook": {"namespaces": "list watch"},
+    "failsafe": {"deployments.apps": "list", "namespaces": "list"}
     | {f"{kind}.sublet.dev": "list" for kind in ("grids", "tenants", "pools")}
     | {f"{kind}.sublet.dev/status": "patch" for kind in ("grids", "tenants", "pools")},
 }
@@ -39,13 +40,18 @@ _IN_POOL_NAMESPACES: dict[str, Rules] = {
         "replicasets.apps": "get list patch",
         "jobs.batch": "create delete",
     },
-    "failsafe": {"pods": "list patch", "deployments.apps": "get patch", "replicasets.apps": "get list patch"},
-    "webhook": {"deployments.apps": "get"},
+    "failsafe": {
+        "pods": "list patch",
+        "deployments.apps": "get patch",
+        "replicasets.apps": "get list patch",
+        "namespaces": "patch",
+    },
+    "webhook": {"deployments.apps": "get", "jobs.batch": "get"},
 }
 _IN_OWN_NAMESPACE: dict[str, Rules] = {
     "actuator": {"deployments.apps": "create update delete", "pods/eviction": "create"},
     "failsafe": {"leases.coordination.k8s.io": "list create update patch delete"},
-    "webhook": {"leases.coordination.k8s.io": "list"},
+    "webhook": {"leases.coordination.k8s.io": "list watch"},
 }
 _MOVE_ANY_POD = RbacRule("create", "pods/eviction")
 REVIEWING = "review Sublet's permissions"

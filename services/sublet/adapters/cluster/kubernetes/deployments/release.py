@@ -56,19 +56,22 @@ async def taken_over(connection: ApiConnection) -> list[tuple[str, str]]:
     ]
 
 
-async def deployment_of(connection: ApiConnection, pool: str) -> tuple[str, str]:
-    """Return the namespace and name of the Deployment of the Pool called `NAME` or `NAMESPACE/NAME`."""
+async def pool_called(connection: ApiConnection, pool: str) -> Json:
+    """Return the Pool called `NAME` or `NAMESPACE/NAME`, which has a Deployment or a selector."""
     namespace, _, name = pool.rpartition("/")
     listed = await connection.if_found("GET", paths.resources_path("Pool"))
     pools = listed["items"] if listed else []
     named = {each["metadata"]["namespace"]: each for each in pools if each["metadata"]["name"] == name}
     if not (namespaces := [each for each in named if namespace in ("", each)]):
-        raise ClusterError(f"The cluster has no Pool {pool}. For a policy file's, use --deployment.")
+        raise ClusterError(
+            f"The cluster has no Pool {pool}. For a policy file's, use --deployment or --pods-in."
+        )
     if len(namespaces) > 1:
         raise ClusterError(f"Say which Pool is meant: {' or '.join(f'{ns}/{name}' for ns in namespaces)}.")
-    if (target := named[namespaces[0]]["spec"].get("targetRef")) is None:
+    found: Json = named[namespaces[0]]
+    if "templateRef" in found["spec"]:
         raise ClusterError(f"Pool {pool} runs Jobs, so it has no Deployment to hand back.")
-    return namespaces[0], target["name"]
+    return found
 
 
 async def _restore(connection: ApiConnection, path: str, spec: Json) -> None:

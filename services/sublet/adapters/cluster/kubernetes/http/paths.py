@@ -7,6 +7,7 @@ from sublet.api.policy import API_VERSION
 
 POLICY_KINDS = ("Grid", "Tenant", "Pool", "Headroom")
 
+NAMESPACES_PATH = "/api/v1/namespaces"
 NODES_PATH = "/api/v1/nodes"
 DEPLOYMENTS_PATH = "/apis/apps/v1/deployments"
 METRICS_PATH = "/apis/metrics.k8s.io/v1beta1"
@@ -34,6 +35,10 @@ deployment_path = _item(deployments_path)
 job_path = _item(jobs_path)
 secret_path = _item(_collection("/api/v1", "secrets"))
 template_path = _item(_collection("/api/v1", "podtemplates"))
+
+
+def namespace_path(name: str) -> str:
+    return f"{NAMESPACES_PATH}/{_segment(name)}"
 
 
 def node_path(name: str) -> str:

@@ -27,6 +27,7 @@ class Reflector(Generic[T]):
     listed: Callable[[dict[str, T]], None]
     changed: Callable[[str, T | None], None]
     field_selector: str = ""
+    label_selector: str = ""
     _version: str = field(default="", init=False)
 
     async def run(self) -> NoReturn:
@@ -39,6 +40,9 @@ class Reflector(Generic[T]):
                 await asyncio.sleep(RESUME_AFTER_S)
         finally:
             self.connection.throttle.resumed(self)
+
+    def _selectors(self) -> dict[str, str]:
+        return {"fieldSelector": self.field_selector, "labelSelector": self.label_selector}
 
     async def _keep_watching(self) -> NoReturn:
         while True:
@@ -54,7 +58,7 @@ class Reflector(Generic[T]):
     async def _list(self) -> None:
         objects: dict[str, T] = {}
         get = self.connection.get_through_throttling
-        async for page in pages(get, self.path, fieldSelector=self.field_selector):
+        async for page in pages(get, self.path, **self._selectors()):
             self._version = page["metadata"]["resourceVersion"]
             for item in page["items"] or ():
                 if (kept := self.read(item)) is not None:
@@ -69,7 +73,7 @@ class Reflector(Generic[T]):
             resourceVersion=self._version,
             allowWatchBookmarks="true",
             timeoutSeconds=str(WATCH_S),
-            fieldSelector=self.field_selector,
+            **self._selectors(),
         ) as batches:
             self.connection.throttle.resumed(self)
             async for batch in batches:
