@@ -28,6 +28,10 @@ Expected = type[Event] | tuple[type[Event], ...] | None
 CONTENT_TYPE = ("content-type", b"application/cloudevents+json; charset=UTF-8")
 LEDGER_SOURCE = "sublet/ledger"
 """The `source` of the task events that Sublet publishes itself, for its own queue and for its gateways."""
+OBSERVER_SOURCE = "sublet/observer"
+"""The `source` of the task events of a tenant's own pods."""
+SUBLETS_SOURCES = (LEDGER_SOURCE, OBSERVER_SOURCE)
+"""The ledger reads no task event from these. It has applied its own, and has no part in a tenant's pods."""
 UNREADABLE_BATCH = "sublet-unreadable-batch"
 """A reader gives an empty record in place of those that it cannot unpack, and this header says why."""
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import get_args
 
-from sublet.api.envelope import LEDGER_SOURCE, Cause, Envelope, UnreadableError, decode
+from sublet.api.envelope import SUBLETS_SOURCES, Cause, Envelope, UnreadableError, decode
 from sublet.api.events import LARGEST_PAYLOAD_BYTES, DeadLetter, DemandEvent, TaskSubmitted, event_of_topic
 from sublet.api.exact_json import OmittedJson, size_of
 from sublet.api.units import quoted
@@ -42,8 +42,7 @@ class Intake:
             except UnreadableError as error:
                 outputs.append(Emit(_dead_letter(record, error), Cause(record.place)))
                 continue
-            # The ledger has already applied the events that it has published itself.
-            if isinstance(event := envelope.event, DemandEvent) and envelope.source != LEDGER_SOURCE:
+            if isinstance(event := envelope.event, DemandEvent) and envelope.source not in SUBLETS_SOURCES:
                 cause = Cause(envelope.id or record.place, envelope.traceparent)
                 batches.add(record, _without_oversized_payload(event), envelope.time, cause)
         return [*outputs, *batches.all]
@@ -55,14 +54,14 @@ class Intake:
 def read_own_record(record: Record, tenant: str) -> tuple[DemandEvent, float, Cause] | Emit | None:
     """The event in a record of the tenant's own topic, with its time and cause, or else its dead letter.
 
-    It is `None` for an event that the ledger has published itself, and so has already applied.
+    It is `None` for an event that Sublet has published itself.
     """
     try:
         envelope = decode(record.value, record.headers, expected=OWN_TOPIC_EVENTS, time=record.time)
         event = event_of_tenant(envelope, tenant)
     except UnreadableError as error:
         return Emit(_dead_letter(record, error), Cause(record.place))
-    if envelope.source == LEDGER_SOURCE:
+    if envelope.source in SUBLETS_SOURCES:
         return None
     return (
         _without_oversized_payload(event),

@@ -39,12 +39,14 @@ OwnRecordReader = Callable[[Record, str], tuple[DemandEvent, float, Cause] | Emi
 
 
 class ClusterInput(NamedTuple):
-    """How to poll the metrics API for a controller that watches Kubernetes."""
+    """What the runtime asks of a controller that watches Kubernetes."""
 
     balances: Callable[[Any], list[Balance]]
     """Asks the controller for the grids' `balance` settings, which say how often to poll, and for what."""
     check_usage: Callable[[Usage, float], Usage]
     """Checks one whole answer at the given time, before the answer is split over several steps."""
+    has_own_topic: Callable[[Any, str], bool]
+    """Asks the controller whether a tenant's task events belong on a topic of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +100,7 @@ SERVICES = {
         Service(
             "observer",
             Observer,
-            cluster_input=ClusterInput(Observer.balances, require_fresh_sample),
+            cluster_input=ClusterInput(Observer.balances, require_fresh_sample, Observer.has_own_topic),
             defers_input=True,
         ),
         Service(

@@ -1,6 +1,7 @@
 """Turns recorded events into the rows of a workload file, for `sublet record --workload`."""
 
 from collections import Counter
+from typing import Any
 
 from sublet.api import exact_json
 from sublet.api.events import TaskSubmitted
@@ -8,6 +9,8 @@ from sublet.api.units import format_time
 from sublet.history.reading.disk_sorter import DiskSorter
 from sublet.history.state.tasks import TrackedTask
 from sublet.history.state.view import InstallationView
+
+_NOT_IN_A_ROW: dict[str, Any] = {"task": True, "tenant": True, "payload": True, "own_pod": {"pod_set": True}}
 
 
 class WorkloadExtractor:
@@ -54,7 +57,7 @@ def _row(task: TrackedTask, submission: TaskSubmitted, duration_s: float) -> byt
         "submit": format_time(task.submitted_at),
         "duration": round(duration_s, 6),
         **({} if task.peak_memory is None else {"memory": task.peak_memory}),
-        **submission.model_dump(mode="json", exclude_defaults=True, exclude={"task", "tenant", "payload"}),
+        **submission.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_IN_A_ROW),
         **({} if submission.payload is None else {"payload": submission.payload}),
     }
     return exact_json.dumps(row)

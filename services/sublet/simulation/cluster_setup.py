@@ -1,23 +1,24 @@
 """Builds the simulated cluster for a policy, and adapts the policy to that cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
 from sublet.accounting.amounts import flavors_for, highest_reservations
 from sublet.adapters.cluster.simulated import SimulatedCluster
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.api.envelope import Envelope
-from sublet.api.events import NodeMetric
+from sublet.api.events import NodeMetric, TaskSubmitted
 from sublet.api.policy import Conflict, Grid, Policy, Pool, Tenant
 from sublet.controllers.framework.cache import at_least
 from sublet.controllers.framework.cluster import Deployment, Template
 from sublet.controllers.framework.cluster.objects import PROGRESS_DEADLINE_S
-from sublet.controllers.framework.constraints import TOKEN, Constraints, Toleration, selects
+from sublet.controllers.framework.constraints import Constraints, selects
 from sublet.controllers.framework.keys import name_of
 from sublet.controllers.framework.resources import ONE, quantities
 from sublet.simulation.engine import Engine
 from sublet.simulation.grid_nodes import nodes_for, whole_capacity
 from sublet.simulation.node_autoscaler import NodeAutoscaler, node_of
+from sublet.simulation.own_pods import constraints_in, simulated_selector
 
 AnyObject = TypeVar("AnyObject", Grid, Tenant, Pool)
 
@@ -27,7 +28,7 @@ _GRID_LABEL = "sublet.dev/grid"
 
 def missing_worker_requests(policy: Policy) -> Iterator[Conflict]:
     for pool in policy.pools:
-        if not any(pool.spec.worker.requests.values()):
+        if not (pool.spec.selector or any(pool.spec.worker.requests.values())):
             why = (
                 "is needed, since a simulation has no pod template. For example: worker: {requests: {cpu: 1}}"
             )
@@ -40,7 +41,7 @@ def populate_cluster(
     start: float,
     *,
     node_per_grid: bool,
-    taints: Iterable[str] = (),
+    taints: Collection[str] = (),
 ) -> Policy:
     """Create the workloads and nodes that the policy refers to. Return the policy as it applies there."""
     if node_per_grid:
@@ -48,20 +49,23 @@ def populate_cluster(
         for grid in policy.grids:
             for node in nodes_for(grid, policy):
                 cluster.put_node(node, start)
-    tolerations = tuple(Toleration(key) for key in dict.fromkeys(taints) if key != TOKEN)
     for pool in policy.pools:
-        _put_target(pool, cluster, start, tolerations)
+        if pool.spec.selector is None:
+            _put_target(pool, cluster, start, constraints_in(pool, taints))
     return policy
 
 
 def build_engine(policy: Policy, nodes: ClusterFile | None, pod_start_s: float, start: float) -> Engine:
     cluster = SimulatedCluster(pod_start_s)
-    taints = [taint.key for group in (nodes.node_groups if nodes else ()) for taint in group.taints]
-    policy = populate_cluster(cluster, policy, start, node_per_grid=nodes is None, taints=taints)
+    policy = populate_cluster(cluster, policy, start, node_per_grid=nodes is None, taints=taints_of(nodes))
     # Simulated workers never hang, so an endless lease saves simulating its renewals.
     policy = _policy_with(policy, tenants=[_with(tenant, lease=_FOR_EVER_S) for tenant in policy.tenants])
     autoscaler = NodeAutoscaler(cluster, nodes.node_groups, start) if nodes else None
     return Engine(policy, cluster, start, autoscaler)
+
+
+def taints_of(nodes: ClusterFile | None) -> list[str]:
+    return [taint.key for group in (nodes.node_groups if nodes else ()) for taint in group.taints]
 
 
 def flavors_by_pool(policy: Policy, nodes: ClusterFile | None) -> dict[str, list[str | None]]:
@@ -74,11 +78,7 @@ def flavors_by_pool(policy: Policy, nodes: ClusterFile | None) -> dict[str, list
     return {pool.key: flavors_for(pool, policy.grid_of[pool.spec.tenant], kinds) for pool in policy.pools}
 
 
-def _put_target(
-    pool: Pool, cluster: SimulatedCluster, start: float, tolerations: tuple[Toleration, ...]
-) -> None:
-    """There is no real pod template, so a pool that chooses its nodes is taken to tolerate every taint."""
-    constraints = Constraints(tolerations=tolerations if pool.spec.node_selector or pool.spec.flavors else ())
+def _put_target(pool: Pool, cluster: SimulatedCluster, start: float, constraints: Constraints) -> None:
     namespace = pool.metadata.namespace
     name = name_of(pool.target)
     requests = at_least({"pods": ONE}, pool)
@@ -128,6 +128,19 @@ def without_lending(policy: Policy) -> Policy:
 def without_sources(policy: Policy) -> Policy:
     """A workload's rows stand in for what the sources would read."""
     return _policy_with(policy, pools=[_with(p, sources=(), fallback_replicas=None) for p in policy.pools])
+
+
+def for_own_pods(policy: Policy, pods: Iterable[TaskSubmitted]) -> Policy:
+    """Have each selector find these pods, and its Pool name their resources, so that the nodes have those."""
+    if not policy.selector_pools_in:
+        return policy
+    names = dict.fromkeys((name for pod in pods for name in pod.requests), 0)
+
+    def adapted(pool: Pool) -> Pool:
+        worker = pool.spec.worker.model_copy(update={"requests": names | pool.spec.worker.requests})
+        return _with(pool, selector=simulated_selector(pool), worker=worker)
+
+    return _policy_with(policy, pools=[adapted(p) if p.spec.selector else p for p in policy.pools])
 
 
 def _policy_with(policy: Policy, **objects: object) -> Policy:

@@ -8,15 +8,23 @@ from typing import NamedTuple
 from sublet.adapters.files.cluster import ClusterFile
 from sublet.adapters.files.workload import Workload
 from sublet.api.envelope import Envelope
+from sublet.api.events import AnyTaskEvent
 from sublet.api.policy import Policy
 from sublet.api.policy.flavors import with_totals
 from sublet.controllers.framework.controller import OperatorWarning, earliest
 from sublet.controllers.framework.resources import ONE
 from sublet.simulation.actors.external_queue import SimulatedApplications
 from sublet.simulation.actors.node_monitor import NodeMonitor
+from sublet.simulation.actors.own_pods import SimulatedJobs
 from sublet.simulation.actors.own_queue import SimulatedWorkers
 from sublet.simulation.actors.placed_tasks import PlacedTasks
-from sublet.simulation.cluster_setup import build_engine, flavors_by_pool, without_sources
+from sublet.simulation.cluster_setup import (
+    build_engine,
+    flavors_by_pool,
+    for_own_pods,
+    taints_of,
+    without_sources,
+)
 from sublet.simulation.engine import Actor
 from sublet.simulation.grid_nodes import whole_capacity
 from sublet.simulation.results.collector import ResultCollector
@@ -35,7 +43,10 @@ class SimulationOptions:
 def simulate(
     policy: Policy, workload: Workload, options: SimulationOptions, listeners: Sequence[Listener] = ()
 ) -> tuple[RunResult, list[OperatorWarning]]:
-    engine = build_engine(without_sources(policy), options.nodes, options.pod_start_s, workload.start)
+    pods = replace(workload, tasks=[task for task in workload.tasks if task.event.own_pod])
+    workload = replace(workload, tasks=[task for task in workload.tasks if not task.event.own_pod])
+    simulated = for_own_pods(without_sources(policy), (task.event for task in pods.tasks))
+    engine = build_engine(simulated, options.nodes, options.pod_start_s, workload.start)
     # For speed, leave out each controller and actor that would have nothing to do.
     has_placed = any(task.event.placement or task.event.token for task in workload.tasks)
     has_work = {"reserver": has_placed, "balancer": policy.has_balance, "warmer": policy.headrooms}
@@ -48,10 +59,18 @@ def simulate(
     collector = ResultCollector(
         policy, workload.start, engine.cluster.nodes, flavors_by_pool(policy, options.nodes)
     )
+
+    def report_row(event: AnyTaskEvent) -> None:
+        collector.on_event(Envelope("", "simulation", engine.time, event))
+
+    taints = taints_of(options.nodes)
+    jobs = [SimulatedJobs(simulated, pods, engine.cluster, report_row, taints)] if pods.tasks else []
     # The actors listen last, because they may answer an event with one of their own.
     engine.listeners += [*listeners, collector.on_event]
-    engine.listeners += [each.on_event for kind in (monitor, applications, workers, placed) for each in kind]
-    engine.run(ActorGroup((*applications, *workers, *placed, *monitor)))
+    engine.listeners += [
+        each.on_event for kind in (monitor, applications, workers, placed, jobs) for each in kind
+    ]
+    engine.run(ActorGroup((*applications, *workers, *placed, *jobs, *monitor)))
     run = collector.result(_capacity_cores(policy, options.nodes))
     if engine.nodes is not None:
         end = max(run.start + run.duration_s, engine.nodes_changed_at)

@@ -23,7 +23,7 @@ _RESOURCES = ("cpu", "memory")
 _PLACEMENT = ("select", "count", "topology", "exclusive", "drainTimeout")
 _NUMERIC = (*_RESOURCES, "priority", "maxAttempts", "timeout", "count", "drainTimeout")
 _FIELDS = (
-    *(field.alias or name for name, field in TaskSubmitted.model_fields.items()),
+    *(field.alias or name for name, field in TaskSubmitted.model_fields.items() if name != "own_pod"),
     *_RESOURCES,
     *_PLACEMENT,
 )

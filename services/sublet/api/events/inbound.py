@@ -45,6 +45,19 @@ class Placement(Data):
         return self.count if self.exclusive or self.topology == "DifferentHosts" else None
 
 
+class PodTerms(Data):
+    """The terms on which a tenant's own pod is admitted."""
+
+    preemptible: bool = True
+    """If not, the pod is admitted only inside its tenant's reservation."""
+    gang: Name | None = None
+    """Its label `sublet.dev/gang`."""
+    gang_size: int | None = None
+    """Its annotation `sublet.dev/gang-size`."""
+    pod_set: Name | None = None
+    """The same for those pods of a Pool that are alike in requests, constraints, dependencies and images."""
+
+
 class TaskSubmitted(TaskEvent):
     """A task was queued, and waits for a worker."""
 
@@ -71,6 +84,8 @@ class TaskSubmitted(TaskEvent):
     """How long each attempt may run."""
     not_before: AwareDatetime | None = None
     """When an external queue will first hand the task out. Sublet's own queue refuses such a task."""
+    own_pod: PodTerms | None = None
+    """Sublet sets this if the task is a pod that a Pool's `selector` has. Elsewhere it has no effect."""
     payload: ExactJson = None
     """The worker's input, at most 64 KiB as JSON. Sublet omits it when it publishes a gateway's task."""
 

@@ -18,6 +18,8 @@ CURED_BY_A_POOL = frozenset(
 )
 """The reasons for refusing a submission that may simply have arrived before its Tenant or Pool."""
 REMOVED_AS_IDLE = "RemovedAsIdle"
+POD_EVICTED = "Evicted"
+"""The reason for which the task of a tenant's own pod ends when Sublet has evicted the pod."""
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
 FinalOutcome = Literal["succeeded", "failed", "cancelled", "oom", "refused", "expired"]
 WorkerState = Literal["starting", "ready", "leaving", "gone"]
@@ -55,7 +57,7 @@ class TaskPlaced(Explained, TaskEvent):
 
 
 class TaskEnded(Explained, TaskEvent):
-    """A task was refused, has expired, or has reached its final outcome in Sublet's own queue."""
+    """A task was refused, has expired, has its final outcome in Sublet's own queue, or has lost its pod."""
 
     name = "task-ended"
 

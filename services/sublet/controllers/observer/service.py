@@ -1,9 +1,11 @@
 """The observer's controller, which turns the policy and cluster deltas into reports and events."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from sublet.api.events import Outcome
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.balance import Balance
 from sublet.api.policy.schedule import peak_reservations, policy_at
@@ -42,6 +44,7 @@ from sublet.controllers.observer.workers.adoption import PodAdoption
 from sublet.controllers.observer.workers.budgets import Budgets
 from sublet.controllers.observer.workers.events import WorkerEventWriter
 from sublet.controllers.observer.workers.own_pods import OwnPods
+from sublet.controllers.observer.workers.own_tasks import OwnTaskWriter
 from sublet.controllers.observer.workers.peers import PeerCounter
 from sublet.controllers.observer.workers.shapes import ShapeLearner
 from sublet.controllers.observer.workers.warnings import Warnings
@@ -87,6 +90,7 @@ class Observer:
 
         self._adoption = PodAdoption(store)
         self._worker_events = WorkerEventWriter(store)
+        self._own_tasks = OwnTaskWriter(store)
         self._budgets = Budgets()
         self._shapes = ShapeLearner()
         self._own_pods = OwnPods(self._shapes)
@@ -101,13 +105,16 @@ class Observer:
     def next_deadline(self) -> float | None:
         if self._slices.is_behind:
             return AT_ONCE
-        parts = (self._deletion_delay, self._rejections, self._shapes, self._write_offs)
+        parts = (self._deletion_delay, self._rejections, self._shapes, self._write_offs, self._own_tasks)
         due = min([self._policy_holds_until, *[at for p in parts if (at := p.next_due()) is not None]])
         return None if due == math.inf else due
 
     def balances(self) -> list[Balance]:
         """Return the grids' `balance` settings, which say how often to poll the metrics API, and for what."""
         return [grid.spec.balance for grid in self._policy.grids if grid.spec.balance]
+
+    def has_own_topic(self, tenant: str) -> bool:
+        return tenant in self._policy.tenant_named and self._policy.tenant_named[tenant].spec.own_topic
 
     def _run(self, inputs: Sequence[Input], now: Now) -> Iterator[Output | Pause]:
         self._time = now.time
@@ -122,7 +129,7 @@ class Observer:
         report.full |= self._update_policy(written, any(each.resources is not None for each in deltas), now)
         if is_resync:
             self._inventory.resend()
-        yield from self._complete(report, now)
+        yield from self._complete(report, {k: v for each in deltas for k, v in each.outcomes.items()}, now)
         for pod in rejected:
             yield OperatorWarning("OutOfPodSlots", describe_rejection(pod, self._nodes.get(pod.node)))
         for usage in (each for each in inputs if isinstance(each, Usage)):
@@ -130,7 +137,9 @@ class Observer:
             if self.balances():
                 yield from self._metrics.warn_once(usage.trouble)
 
-    def _complete(self, report: ClusterReport, now: Now) -> Iterator[Output | Pause]:
+    def _complete(
+        self, report: ClusterReport, outcomes: Mapping[str, Outcome], now: Now
+    ) -> Iterator[Output | Pause]:
         """Add what follows from the tokens and the time to the report, and yield it after its events."""
         report.full |= self._tokens.update(self._policy)
         if dead := list(self._write_offs.pop_due(now.watermark)):
@@ -156,7 +165,11 @@ class Observer:
         if keys := self._worker_events.with_new_flavor(report, self._nodes, self._policy):
             unchanged = {key: self._worker_pods.get(key) for key in keys}
             changes = replace(changes, worker_pods=unchanged | changes.worker_pods)
-        events = self._worker_events.events_for(changes, self._nodes, self._policy)
+        events = chain(
+            self._own_tasks.ends_and_submissions(changes, outcomes, now),
+            self._worker_events.events_for(changes, self._nodes, self._policy),
+            self._own_tasks.starts(),
+        )
         yield from with_pauses(events, _EVENTS_PER_SLICE)
         # The inventory comes first, so that a controller that waits for a full report has both.
         yield from self._inventory.take()

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from itertools import chain, islice
 
 from sublet.adapters.display.text import counted, duration, listed, printable, timestamp
-from sublet.api.envelope import Envelope
+from sublet.api.envelope import OBSERVER_SOURCE, Envelope
 from sublet.api.events import DeadLetter
 from sublet.api.validation import closest, did_you_mean
 from sublet.history.explain.current_state import describe_current_state
@@ -66,6 +66,7 @@ class Explainer:
 
     def __post_init__(self) -> None:
         self._describer = EventDescriber(self.view, self.zone)
+        self._pods: set[str] = set()
         self._dead_letter: Envelope | None = None
         self._timelines = {
             subject: _Timeline() for subject in self._subjects_in_reports() if self._matches(subject)
@@ -74,6 +75,12 @@ class Explainer:
     def on_event(self, envelope: Envelope) -> None:
         """Describe the event against the state before it, and then pass it on to the view."""
         for subject in filter(self._matches, subjects_of(envelope.event, self.view)):
+            if (
+                envelope.source == OBSERVER_SOURCE
+                and subject.kind == "task"
+                and subject.name == getattr(envelope.event, "task", None)
+            ):
+                self._pods.add(subject.key)
             timeline = self._timelines.setdefault(subject, _Timeline())
             if sentence := self._describer.describe(subject, envelope):
                 timeline.add(envelope.time, sentence, self.most_lines)
@@ -93,6 +100,9 @@ class Explainer:
             whose = f" in tenant {self.tenant}" if self.tenant else ""
             hint = did_you_mean(self._closest(events)) + self._dead_letter_hint()
             raise UnresolvedNameError(f'No event mentions a {what} named "{self.name}"{whose}.{hint}')
+        # A tenant's own pod is both a task and its worker, and the task's timeline has the pod's whole life.
+        for subject in [each for each in self._timelines if each.kind == "task" and each.key in self._pods]:
+            self._timelines.pop(subject._replace(kind="worker"), None)
         if len(self._timelines) > 1:
             way = "Name the kind" if len({each.kind for each in self._timelines}) > 1 else "Add --tenant"
             raise UnresolvedNameError(f"The name fits {listed(sorted(map(str, self._timelines)))}. {way}.")

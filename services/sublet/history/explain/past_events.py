@@ -88,7 +88,7 @@ class EventDescriber:
             case Eviction():
                 lost = "" if began is None else f" It lost {duration(time - began)} of work."
                 return f"It was {_eviction(event)}{lost}"
-            case WorkerChanged(state="gone"):
+            case WorkerChanged(state="gone") if not (task and task.is_pod):
                 return f"Its worker {event.worker} went while it ran{after}. {event.message}"
             case events.TaskFinished():
                 return f"Its attempt{f' on {worker}' if worker else ''} ended{after}: {event.outcome}."
@@ -172,6 +172,9 @@ def _submission(event: events.TaskSubmitted) -> str:
     details = [f"priority {event.priority}"] if event.priority else []
     details += [f"a request for {number(amount)} {name}" for name, amount in event.requests.items()]
     details += [f"the token {event.token}"] if event.token else []
+    if pod := event.own_pod:
+        details += [f"the gang {pod.gang}"] if pod.gang else []
+        details += [] if pod.preemptible else ["a pod that is not preemptible"]
     if placement := event.placement:
         details += [f"the select {placement.select}"] if placement.select else []
         details += [f"{placement.count} workers together"] if placement.count > 1 else []

@@ -37,6 +37,8 @@ class WaitReasons:
             yield f"There is no Tenant named {self.tenant}.{did_you_mean(closest(self.tenant, tenants))}"
         elif refusal := self.view.policy.why_no_tasks(self.tenant):
             yield refusal
+        elif task.is_pod:
+            yield from self._of_own_pod(task)
         elif task.placement:
             yield from self._of_placed_task(task, task.placement)
         elif not self.pool:
@@ -49,7 +51,7 @@ class WaitReasons:
     def of_pool(self) -> Iterator[str]:
         busy = self.view.tasks.on_worker
         # If the application sends no `task-started`, every worker would look idle.
-        if any(worker.key in busy for worker in self._workers):
+        if any(worker.key in busy for worker in self._workers) and not self.view.has_selector(self._key):
             ready = [worker for worker in self._workers if worker.state == "ready" and not worker.notice]
             if idle := sum(worker.key not in busy and not worker.dedicated for worker in ready):
                 yield f"The pool has {counted(idle, 'idle worker')}, to which its queue has given nothing."
@@ -115,7 +117,7 @@ class WaitReasons:
             if other.state == "waiting" and other.tenant == task.tenant
         )
         place = f"It has {counted(ahead, 'task')} ahead of it" if ahead else "It is first in line"
-        if self.view.policy.uses_sublets_queue(self.tenant):
+        if task.is_pod or self.view.policy.uses_sublets_queue(self.tenant):
             return f"{place}."
         return f"{place} by priority and age, though the order is up to the application's queue."
 
@@ -141,6 +143,29 @@ class WaitReasons:
         evicted = [worker.notice for worker in self.view.workers.present() if worker.evicted]
         if going := sum(notice is not None and notice.claimant == self.tenant for notice in evicted):
             yield f"It waits for {counted(going, 'evicted worker')} to go."
+
+    def _of_own_pod(self, task: TrackedTask) -> Iterator[str]:
+        view = self.view
+        if (worker := view.workers.known.get(task.key)) and worker.is_present:
+            yield f"It is starting on {worker.node}." if worker.node else "It has room, and waits for a node."
+            yield from self.problems()
+            return
+        terms = task.submission.own_pod if task.submission else None
+        yield self._queue_position(task)
+        if terms and terms.gang and terms.gang_size:
+            yield f"It starts only with the whole gang {terms.gang}, of {counted(terms.gang_size, 'pod')}."
+        seen = view.cache.worker_pods.get(task.key) if "scaler" in view.reporting else None
+        if seen and (wait := view.cache.pod_waits.get(seen.planned_as)):
+            yield wait.message
+        else:
+            if terms and not terms.preemptible:
+                yield f"It is not preemptible, so it runs only inside the reservation of {self.tenant}."
+            self._shape = (
+                WorkerShape(frozenset(task.submission.requests.items())) if task.submission else self._shape
+            )
+            yield from self._limits()
+        yield from self._capacity_on_the_way()
+        yield from self.problems()
 
     def _of_placed_task(self, task: TrackedTask, placement: Placement) -> Iterator[str]:
         view = self.view

@@ -8,13 +8,13 @@ import math
 from bisect import bisect_right, insort
 from collections import defaultdict
 
-from sublet.api.envelope import LEDGER_SOURCE, Envelope
+from sublet.api.envelope import SUBLETS_SOURCES, Envelope
 from sublet.api.events import DeadLetter, DemandEvent, Reservation
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Partition, Record
 
 _SWITCH_S = 3
-"""The ledger moves its own events to the other topic within this time of the scaler's announcement."""
+"""Sublet moves its own events to the other topic within this time of the scaler's announcement."""
 
 
 class OwnTopicPeriods:
@@ -49,13 +49,13 @@ class OwnTopicPeriods:
             return True
         if record.offset in self._refused[record.partition]:
             return False
-        margin = _SWITCH_S if envelope.source == LEDGER_SOURCE else 0
+        margin = _SWITCH_S if envelope.source in SUBLETS_SOURCES else 0
         return not all(self._has_one(event.tenant, written_at + shift) for shift in (-margin, margin))
 
     def accepts_own(self, tenant: str, envelope: Envelope, written_at: float) -> bool:
         """Whether an event from the tenant's own topic counts. One that is early waits there to be read."""
         later = (is_own for time, is_own, _ in self._states[tenant] if time > written_at)
-        return envelope.source == LEDGER_SOURCE or self._has_one(tenant, written_at) or any(later)
+        return envelope.source in SUBLETS_SOURCES or self._has_one(tenant, written_at) or any(later)
 
     def _note(self, tenant: str, time: float, is_own: bool, is_switch: bool) -> None:
         insort(self._states[tenant], (time, is_own, is_switch))

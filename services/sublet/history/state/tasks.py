@@ -12,7 +12,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from sublet.api import events
-from sublet.api.envelope import LEDGER_SOURCE, Envelope
+from sublet.api.envelope import LEDGER_SOURCE, OBSERVER_SOURCE, Envelope
 from sublet.api.policy import key_of
 from sublet.controllers.framework.controller import Now
 from sublet.controllers.ledger.tasks.endings import TaskEnding
@@ -22,6 +22,7 @@ from sublet.controllers.ledger.tasks.record import TaskRecord, WorkerEvent
 
 REMEMBERED_S = 3600
 """How long a task or a worker is known after its end, so that a late event cannot bring it back."""
+_POD_LOST = (events.POD_EVICTED, "NodeLost")
 
 
 @dataclass(slots=True)
@@ -47,6 +48,10 @@ class TrackedTask:
     start_cause: str | None = None
     """The `cause` of the latest `task-started`."""
     peak_memory: float | None = None
+    is_pod: bool = False
+    """Whether it is a tenant's own pod."""
+    is_evicted: bool = False
+    """For a pod, whether an `eviction` has named it. With no grace, the observer may not have seen that."""
 
     @property
     def key(self) -> str:
@@ -105,19 +110,29 @@ class TaskTracker:
                 task.record.start(None, None, time)
                 self._sync(task, time).started_at = time
             case events.TaskEnded() if task.state != "ended":
-                self._stop(task, list(task.running), time, lost=False)
+                self._stop(task, list(task.running), time, lost=task.is_evicted or event.reason in _POD_LOST)
                 task.record.end(TaskEnding(event.outcome, event.reason, event.message))
                 task.record.at = time
                 self._sync(task, time)
+        self.known[key].is_pod = envelope.source == OBSERVER_SOURCE
         self._count(self.known[key], +1)
 
     def interrupt(self, tenant: str, worker: str, time: float) -> None:
-        """The worker is gone, whether or not its application has said what became of its tasks."""
-        for task in list(self.on_worker.get(key_of(tenant, worker), {}).values()):
+        """The worker is gone, whether or not its application has said what became of its tasks.
+
+        The task of a tenant's own pod is left alone, since Sublet always says how that has ended.
+        """
+        for task in [
+            each for each in self.on_worker.get(key_of(tenant, worker), {}).values() if not each.is_pod
+        ]:
             self._stop(task, [worker], time, lost=True)
             if not task.running:
                 task.record.interrupt(time)
                 self._count(self._sync(task, time), +1)
+
+    def on_eviction(self, event: events.Eviction) -> None:
+        for task in self.on_worker.get(key_of(event.tenant or "", event.worker), {}).values():
+            task.is_evicted = task.is_pod
 
     def forget(self, time: float) -> None:
         while self._ended and self._ended[0][0] < time - REMEMBERED_S:
@@ -169,7 +184,10 @@ class TaskTracker:
         is_first_finish = isinstance(event, events.TaskFinished) and not record.has_run_before
         if not is_fresh(record, event, time, time if is_first_finish else self._clock):
             return
-        self._stop(task, list(task.running), time, lost=leaves_task_open(event))
+        was_stopped = (
+            task.is_evicted and isinstance(event, events.TaskFinished) and event.outcome != "succeeded"
+        )
+        self._stop(task, list(task.running), time, lost=was_stopped or leaves_task_open(event))
         record.apply(event, time, self._clock)
         if isinstance(event, events.TaskStarted):
             task = self._sync(task, time)

@@ -11,7 +11,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.flavors import flavor_of, split_flavor
 from sublet.api.units import Quantities
-from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cache import Cache, at_least
 from sublet.controllers.framework.controller import Message
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.ledger import Uncertainty
@@ -77,6 +77,7 @@ class InstallationView:
             case events.Notice():
                 _count(levels, "notices", self.workers.on_notice(event, time))
             case events.Eviction():
+                self.tasks.on_eviction(event)
                 _count(levels, "evictions", self.workers.on_eviction(event, time))
             case events.QueueDepth():
                 _keep_newest(
@@ -149,8 +150,15 @@ class InstallationView:
 
     def pool_of(self, task: TrackedTask) -> str:
         """Return an empty name if no event names the task's pool and the tenant has not exactly one."""
-        pools = () if task.pool else self.pools_of(task.tenant)
-        return pools[0] if len(pools) == 1 else task.pool
+        return task.pool or self._only_queue_of(task.tenant)
+
+    def has_selector(self, pool: str) -> bool:
+        known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
+        return known is not None and known.spec.selector is not None
+
+    def _only_queue_of(self, tenant: str) -> str:
+        pools = [name for name in self.pools_of(tenant) if not self.has_selector(key_of(tenant, name))]
+        return pools[0] if len(pools) == 1 else ""
 
     def reserved(self, tenant: str, time: float) -> Quantities | None:
         """Return what the policy and its schedules reserve for the tenant."""
@@ -180,9 +188,9 @@ class InstallationView:
         """
         known = self.policy.pool_keyed.get(pool) or self.cache.policy.pool_keyed.get(pool)
         if shape.requests is None:
-            return quantities(self.cache.requests_of(known.key)) if known else {}
+            return quantities(at_least(self.cache.shape_of(known.key).requests, known)) if known else {}
         size = {"cpu": 0.0, **dict(shape.requests)}
-        stated = known.spec.worker.requests if known else {}
+        stated = known.spec.worker.requests if known and not known.spec.selector else {}
         return size | {name: max(amount, size.get(name, 0)) for name, amount in stated.items()}
 
     def worker_amount(self, pool: str, shape: WorkerShape, name: str) -> float:
@@ -211,6 +219,8 @@ class InstallationView:
     def is_presumed_busy(self, pool: str) -> bool:
         """Whether all ready workers count as busy, as the scaler assumes of a pool with no `task-started`."""
         known = self.policy.pool_keyed.get(pool)
+        if self.has_selector(pool):
+            return True
         drains = known is not None and known.spec.drains_on_sigterm
         if "ledger" in self.reporting and (demand := self.cache.demand.get(pool)):
             return demand.presumes_busy(drains_on_sigterm=drains)
@@ -226,14 +236,17 @@ class InstallationView:
 
     def waiting(self, tenant: str) -> Counter[str]:
         """Count the tenant's waiting tasks by pool, named as in `pool_of`."""
-        pools = self.pools_of(tenant)
         if "ledger" in self.reporting:
-            demand = self.cache.demand
-            return Counter({name_of(key): demand[key].waiting for key in demand if tenant_of(key) == tenant})
+            counts = {
+                key: each.waiting for key, each in self.cache.demand.items() if tenant_of(key) == tenant
+            }
+            pools = (pool.key for pool in self.policy.pools_of.get(tenant, ()) if pool.spec.selector)
+            counts |= {key: self.tasks.waiting[key] for key in pools}
+            return Counter({name_of(key): count for key, count in counts.items()})
         waiting: Counter[str] = Counter()
         for key, tasks in self.tasks.waiting.items():
             if tenant_of(key) == tenant:
-                waiting[name_of(key) or (pools[0] if len(pools) == 1 else "")] += tasks
+                waiting[name_of(key) or self._only_queue_of(tenant)] += tasks
         for key, (_, depth) in self._depths.items():
             if tenant_of(key) == tenant:
                 waiting[name_of(key)] = depth.waiting

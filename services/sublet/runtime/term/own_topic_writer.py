@@ -1,4 +1,4 @@
-"""Writes the task events that the ledger publishes for a tenant to that tenant's own topic.
+"""Writes the task events that Sublet publishes for a tenant to that tenant's own topic.
 
 On a shared topic, nobody could tell them from a forgery. But one tenant's topic must not fail a step for all,
 so the events go to the shared topics after all while that topic takes no writes.
@@ -13,7 +13,7 @@ from sublet.controllers.framework.bus import BusError, Outgoing
 from sublet.runtime.context import RuntimeContext
 
 ALREADY_APPLIED = ("sublet-applied", b"true")
-"""A header that lets the ledger pass over its own events without decoding them."""
+"""A header that lets the ledger pass over Sublet's own events without decoding them."""
 
 _PATIENCE_S = 3
 """Every tenant of the shard waits for the step that writes. This is enough to create a topic."""

@@ -36,7 +36,7 @@ class Publisher:
         self._ids = (f"{term}-{number}" for number in count(1))
         self._own_topics = OwnTopicWriter(context)
         self.has_own_topic: Callable[[str], bool] = lambda _: False
-        """The ledger's listener replaces this, since it follows the policy."""
+        """The ledger's listener and the observer replace this, since they follow the policy."""
 
     def encode(
         self, event: Event, time: float, cause: str | None = None, traceparent: str | None = None

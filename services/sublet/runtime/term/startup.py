@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import msgspec
 from pydantic import ValidationError
@@ -78,6 +79,8 @@ async def _lead(
         controller = _restore(service, store, shard)
     if service.on_live_start:
         service.on_live_start(controller)
+    if service.cluster_input:
+        publisher.has_own_topic = partial(service.cluster_input.has_own_topic, controller)
     listener = Listener(context, service, shard, inbox)
     await listener.resync(publisher)
     await listener.resume()

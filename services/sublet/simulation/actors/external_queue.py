@@ -78,7 +78,7 @@ class SimulatedApplications:
             event = spec.event
             task = _QueuedTask(key_of(event.tenant, event.task), spec, next(self._order))
             self._open[task.key] = task
-            if len(pools := self._policy.pools_of[event.tenant]) == 1:
+            if len(pools := self._policy.task_pools_of[event.tenant]) == 1:
                 self._enqueue(task, pools[0].key)
             self._publish(event)
 
@@ -106,8 +106,7 @@ class SimulatedApplications:
         match event := envelope.event:
             case WorkerChanged() if event.tenant in self._tenants:
                 self._worker_changed(event)
-            case Notice() if event.tenant in self._tenants:
-                worker = self._workers[key_of(event.tenant, event.worker)]
+            case Notice() if worker := self._workers.get(key_of(event.tenant, event.worker)):
                 worker.noticed = event.state == "served"
                 self._poll(worker)
             case TaskRouted():
@@ -120,6 +119,8 @@ class SimulatedApplications:
     def _worker_changed(self, event: WorkerChanged) -> None:
         key = key_of(event.tenant, event.worker)
         pool = self._policy.pool_keyed[key_of(event.tenant, event.pool)]
+        if pool.spec.selector:
+            return
         if (worker := self._workers.get(key)) is None:
             slots = 0 if event.dedicated else pool.spec.worker.concurrency
             worker = self._workers[key] = _PollingWorker(event.worker, pool, slots)

@@ -5,8 +5,8 @@ from collections import deque
 from itertools import count
 
 from sublet.adapters.files.workload import Workload, WorkloadTask
-from sublet.api.envelope import Envelope
-from sublet.api.events import TaskEnded, TaskFinished, TaskStarted, WorkerChanged
+from sublet.api.envelope import OBSERVER_SOURCE, Envelope
+from sublet.api.events import TaskEnded, TaskEvent, TaskFinished, TaskStarted, WorkerChanged
 from sublet.api.policy import Policy, Pool, key_of
 from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import name_of, tenant_of
@@ -61,7 +61,11 @@ class SimulatedWorkers:
         if getattr(event, "tenant", None) not in self._tenants:
             return
         match event:
-            case WorkerChanged():
+            case _ if envelope.source == OBSERVER_SOURCE and isinstance(event, TaskEvent):
+                pass
+            case WorkerChanged() if not self._policy.pool_keyed[
+                key_of(event.tenant, event.pool)
+            ].spec.selector:
                 self._worker_changed(key_of(event.tenant, event.worker), event)
             case TaskStarted(attempt=int(attempt)):
                 worker = key_of(event.tenant, event.worker)

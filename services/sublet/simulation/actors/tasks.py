@@ -15,7 +15,8 @@ def is_placed(task: events.TaskSubmitted, pool: Pool) -> bool:
 
 
 def outcome_in(pool: Pool, task: WorkloadTask) -> Literal["succeeded", "oom"]:
-    limit = (pool.spec.worker.requests.get("memory") or math.inf) / pool.spec.worker.concurrency
+    requests = task.event.requests if task.event.own_pod else pool.spec.worker.requests
+    limit = (requests.get("memory") or math.inf) / pool.spec.worker.concurrency
     return "oom" if task.memory and task.memory > limit else "succeeded"
 
 

@@ -11,12 +11,12 @@ from sublet.accounting.amounts import ReservationSchedule, flavored_names, left_
 from sublet.accounting.tree import TenantTree
 from sublet.adapters.display.charts import Steps
 from sublet.api import events
-from sublet.api.envelope import Envelope
+from sublet.api.envelope import OBSERVER_SOURCE, Envelope
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.flavors import counted_in, flavor_of
 from sublet.controllers.framework.cluster import Node
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.resources import Resources
+from sublet.controllers.framework.resources import Resources, thousandths
 from sublet.simulation.results.model import Figures, FlavorFigures, RunResult, TenantResult
 from sublet.simulation.results.reserved_waits import ReservedWaits, update_waits
 from sublet.simulation.results.team_demand import TeamDemand
@@ -70,14 +70,13 @@ class ResultCollector:
         time = self._time
         if (stats := self._tenants.get(tenant := getattr(event, "tenant", ""))) is None:
             return
+        if envelope.source == OBSERVER_SOURCE and isinstance(event, events.TaskEvent):
+            return  # A row may take several pods, so its Job reports for it.
         path = self._tree.path(tenant)
         self._dirty.add(path[-1])
         match event:
             case events.TaskSubmitted():
-                stats.tasks += 1
-                task = stats.open[event.task] = OpenTask(event, time)
-                if len(pools := self._policy.pools_of[event.tenant]) == 1:
-                    stats.assign_pool(task, pools[0])
+                self._submit(stats, event)
             case events.HoldChanged(state="draining"):
                 stats.demand.held[event.task] = [self._size_of_node(name, stats) for name in event.nodes]
             case events.HoldChanged(state="released"):
@@ -89,6 +88,14 @@ class ResultCollector:
             case events.Notice(state="served") | events.Eviction():
                 for level in map(self._tenants.__getitem__, path):
                     (level.notices if isinstance(event, events.Notice) else level.evictions)[time] += 1
+
+    def _submit(self, stats: TenantStats, event: events.TaskSubmitted) -> None:
+        stats.tasks += 1
+        task = stats.open[event.task] = OpenTask(event, self._time)
+        if event.own_pod:
+            stats.assign_pool(task, self._policy.pool_keyed[key_of(event.tenant, str(event.pool))])
+        elif len(pools := self._policy.task_pools_of[event.tenant]) == 1:
+            stats.assign_pool(task, pools[0])
 
     def _advance_to(self, time: float) -> None:
         """Also apply the schedules up to `time`, because their windows open and close with no event."""
@@ -130,7 +137,9 @@ class ResultCollector:
             case events.TaskRouted():
                 stats.assign_pool(task, self._policy.pool_keyed[key_of(event.tenant, event.pool)])
             case events.TaskStarted():
-                worker = self._workers.get(key_of(event.tenant, event.worker))
+                worker = self._workers.get(key := key_of(event.tenant, event.worker))
+                if worker is None and task.pool:
+                    worker = self._workers.get(f"{key}.{task.pool.metadata.namespace}")
                 stats.start(task, event.worker, worker.flavor if worker else None, self._time)
             case events.HoldChanged(state="granted") if placement and placement.bare:
                 for node in event.nodes:
@@ -147,15 +156,20 @@ class ResultCollector:
         before = self._workers.pop(key, None)
         after = None if event.state == "gone" else self._workers.setdefault(key, event)
         pool = key_of(event.tenant, event.pool)
+        is_own_pod = self._policy.pool_keyed[pool].spec.selector is not None
         # A worker that has no node yet has no flavor either, so what it holds can change while it lives.
         is_resized = before is None or after is None or before.flavor != after.flavor
         for worker, sign in ((before, -1), (after, 1)):
             if worker is None:
                 continue
-            if worker.state in _RUNNING and not worker.dedicated:
+            if worker.state in _RUNNING and not (worker.dedicated or is_own_pod):
                 stats.demand.running[pool][worker.flavor] += sign
             if is_resized:
                 size = stats.demand.size_of(pool, worker.flavor)
+                if is_own_pod:
+                    size = counted_in(
+                        thousandths(worker.requests or {}), worker.flavor, stats.demand.flavored
+                    )
                 for level in self._tree.path(event.tenant):
                     self._tenants[level].count_worker(size, sign, self._time)
 

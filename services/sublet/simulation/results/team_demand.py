@@ -1,6 +1,7 @@
 """Keeps what one team runs and wants during a simulation, from which its waits are worked out."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,9 @@ class TeamDemand:
         self._specs = {pool.key: pool.spec for pool in pools}
         self._requests = {pool.key: thousandths(pool.spec.worker.requests) for pool in pools}
         self.flavored = flavored
+        self._flavors = flavors
+        self._pod_sets = {pool.key: Counter[str]() for pool in pools if pool.spec.selector}
+        """By Pool with a selector, the open rows of each size. Such a pod set counts like a pool."""
         self._sizes = {key: [self.size_of(key, flavor) for flavor in flavors[key]] for key in self._specs}
         self.open_tasks: Counter[str] = Counter()
         self.running: dict[str, Counter[str | None]] = {pool.key: Counter() for pool in pools}
@@ -57,6 +61,24 @@ class TeamDemand:
         scheduled = {pool.key: pool_at(pool.spec, time) for pool in self._pools}
         self._specs = {key: spec for key, (spec, _) in scheduled.items()}
         return min((until for _, until in scheduled.values()), default=math.inf)
+
+    def join_pod_set(self, pool: str, requests: Resources) -> str:
+        key = f"{pool}#{sorted(requests.items())}"
+        if key not in self._requests:
+            self._requests[key], self.running[key] = requests, Counter()
+            self._sizes[key] = [self.size_of(key, flavor) for flavor in self._flavors[pool]]
+        self._pod_sets[pool][key] += 1
+        return key
+
+    def leave_pod_set(self, pool: str, key: str) -> None:
+        self._pod_sets[pool][key] -= 1
+        if not self._pod_sets[pool][key]:
+            del self._pod_sets[pool][key], self._requests[key], self.running[key], self._sizes[key]
+
+    def stop_pod(self, key: str, flavor: str | None) -> None:
+        """A pod serves one row only, so another's start in the same instant still ends a wait."""
+        self.running[key][flavor] -= 1
+        self._were_running[key, flavor] = max(0, self._were_running[key, flavor] - 1)
 
     def size_of(self, pool: str, flavor: str | None) -> Resources:
         return counted_in(self._requests[pool], flavor, self.flavored)
@@ -78,7 +100,9 @@ class TeamDemand:
 
     def unmet(self) -> Iterator[UnmetDemand]:
         for pool in self._pools:
-            if (missing := self._wanted(key := pool.key) - self.running[key].total()) > 0:
+            if pool.spec.selector:
+                yield from self._unmet_pods(pool.key)
+            elif (missing := self._wanted(key := pool.key) - self.running[key].total()) > 0:
                 yield UnmetDemand(key, None, self._sizes[key], missing)
         for task, gang in self.gangs.items():
             if not gang.running and not gang.needs_particular_nodes:
@@ -86,6 +110,14 @@ class TeamDemand:
                     {name: n * gang.workers for name, n in each.items()} for each in self._sizes[gang.pool]
                 ]
                 yield UnmetDemand(gang.pool, task, sizes, 1)
+
+    def _unmet_pods(self, pool: str) -> Iterator[UnmetDemand]:
+        sets, most = self._pod_sets[pool], self._specs[pool].max_replicas
+        room = sys.maxsize if most is None else most - sum(self.running[key].total() for key in sets)
+        for key in sets:
+            if (missing := min(room, self.open_tasks[key] - self.running[key].total())) > 0:
+                room -= missing
+                yield UnmetDemand(key, None, self._sizes[key], missing)
 
     def _wanted(self, pool: str) -> int:
         spec = self._specs[pool]

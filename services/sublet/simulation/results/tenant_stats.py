@@ -24,6 +24,9 @@ class OpenTask:
     started: float | None = None
     ran_s: float = 0
     """`started` and `ran_s` describe the latest attempt. `ran_s` is summed over its workers."""
+    counted_as: str = ""
+    """The key of its pool in `TeamDemand`, or for a row of pods that of its pod set."""
+    flavor: str | None = None
 
 
 @dataclass(slots=True)
@@ -68,13 +71,21 @@ class TenantStats:
             _step_to(self.borrowed[name], time, max(amount, in_flavors))
 
     def assign_pool(self, task: OpenTask, pool: Pool | None) -> None:
-        if task.pool is not None and self.demand.gangs.pop(task.event.task, None) is None:
-            self.demand.open_tasks[task.pool.key] -= 1
-        if pool is not None and is_placed(task.event, pool):
-            self.demand.gangs[task.event.task] = _gang_demand(task.event, pool)
-        elif pool is not None:
-            self.demand.open_tasks[pool.key] += 1
+        event, demand = task.event, self.demand
+        if task.pool is not None and demand.gangs.pop(event.task, None) is None:
+            demand.open_tasks[task.counted_as] -= 1
+        if task.pool is not None and event.own_pod:
+            demand.leave_pod_set(task.pool.key, task.counted_as)
         task.pool = pool
+        if pool is None:
+            return
+        task.counted_as = (
+            demand.join_pod_set(pool.key, thousandths(event.requests)) if event.own_pod else pool.key
+        )
+        if is_placed(event, pool):
+            demand.gangs[event.task] = _gang_demand(event, task.counted_as)
+        else:
+            demand.open_tasks[task.counted_as] += 1
 
     def start(self, task: OpenTask, where: str, flavor: str | None, time: float) -> None:
         if not task.running:
@@ -84,6 +95,9 @@ class TenantStats:
         if gang := self.demand.gangs.get(task.event.task):
             gang.running = True
             gang.flavor = flavor
+        elif task.event.own_pod:
+            task.flavor = flavor
+            self.demand.running[task.counted_as][flavor] += 1
 
     def finish(self, task: OpenTask, event: TaskFinished | TaskEnded, time: float) -> None:
         named = event.worker if isinstance(event, TaskFinished) else None
@@ -97,7 +111,9 @@ class TenantStats:
             return
         if gang := self.demand.gangs.get(event.task):
             gang.running = False
-        if not ends_task(event, self.tenant):
+        elif task.event.own_pod:
+            self.demand.stop_pod(task.counted_as, task.flavor)
+        if not (event.outcome != "evicted" if task.event.own_pod else ends_task(event, self.tenant)):
             return
         if task.started is not None and event.outcome != "expired":
             self.delays.append(task.started - task.submitted)
@@ -112,10 +128,10 @@ def _step_to(steps: Steps, time: float, amount: float) -> None:
     steps.append((time, round(amount, 3)))
 
 
-def _gang_demand(task: TaskSubmitted, pool: Pool) -> GangDemand:
+def _gang_demand(task: TaskSubmitted, pool: str) -> GangDemand:
     placement = task.placement or Placement()
     return GangDemand(
-        pool=pool.key,
+        pool=pool,
         workers=placement.count,
         needs_particular_nodes=bool(placement.select or placement.exclusive or task.token),
     )
@@ -125,5 +141,7 @@ def _cores_of(task: OpenTask) -> float:
     """Return the cores that the task uses on each of its workers."""
     if task.pool is None or (task.event.placement and task.event.placement.bare):
         return 0
+    if task.event.own_pod:
+        return task.event.requests.get("cpu", 0)
     worker = task.pool.spec.worker
     return worker.requests.get("cpu", 0) / (1 if is_placed(task.event, task.pool) else worker.concurrency)

@@ -30,6 +30,10 @@ _COLUMNS = Columns(
     known=(*REQUIRED, "cpu", "memory", "kind", "key", "pool", "priority"),
     numeric=("submit", "duration", "cpu", "memory", "priority"),
 )
+_POD_COLUMNS = Columns(
+    REQUIRED, known=(*_COLUMNS.known, "count", "preemptible"), numeric=(*_COLUMNS.numeric, "count")
+)
+"""With a policy that has no selector, a table's columns of these names are somebody else's."""
 _JSON_FIELDS = (*_COLUMNS.known, *(field.alias or name for name, field in TaskSubmitted.model_fields.items()))
 
 
@@ -46,7 +50,9 @@ def read_workload(path: Path, policy: Policy, start: float | None = None) -> Wor
         elif swf.recognises(lines) or ".swf" in path.suffixes:
             swf.read(lines, tasks)
         else:
-            for line, row in rows_in(lines, _COLUMNS, tasks.refuse):
+            for line, row in rows_in(
+                lines, _POD_COLUMNS if policy.selector_pools_in else _COLUMNS, tasks.refuse
+            ):
                 tasks.add(line, row)
     return tasks.workload()
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from sublet.adapters.files.errors import BadInputError, Problem, Problems
 from sublet.adapters.files.fields import Timestamp, parse_moment, require, take
+from sublet.adapters.files.workload.own_pods import as_pods, selector_pool_of
 from sublet.api.envelope import UnreadableError, validate
 from sublet.api.events import TaskSubmitted
 from sublet.api.policy import Policy
@@ -28,6 +29,7 @@ class WorkloadTask:
     memory: float | None
     """The task's true peak in bytes, which Sublet learns only when the task ends."""
     event: TaskSubmitted
+    """It has `own_pod` only if it goes to a Pool with a selector, and then names that Pool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,10 @@ class WorkloadBuilder:
             task = _task(row)
             self._check_names(line, task.event)
             self._check_time(task.submit)
+            if self._policy.selector_pools_in and (pool := selector_pool_of(task.event, self._policy)):
+                task.event = as_pods(task.event, row, pool)
+            elif task.event.own_pod:
+                task.event = task.event.model_copy(update={"own_pod": None})
         except (ValueError, UnreadableError) as error:
             self.refuse(line, str(error))
         else:
