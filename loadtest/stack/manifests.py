@@ -108,6 +108,20 @@ def deployment(namespace: str, name: str, replicas: int = 0, *, gated: bool = Tr
     }
 
 
+def job(namespace: str, name: str, spec: Json | None = None, **options: Any) -> Json:
+    """A Job that allows no retry. `spec` has more fields, and the options are those of `template`."""
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {
+            "backoffLimit": 0,
+            "template": template(name, **{"restartPolicy": "Never", **options}),
+            **(spec or {}),
+        },
+    }
+
+
 def pod_template(namespace: str, name: str, **options: Any) -> Json:
     """The options are those of `template`."""
     return core_object("PodTemplate", namespace, name, template=template(name, **options))

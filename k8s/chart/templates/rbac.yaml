@@ -71,7 +71,8 @@ workers:
     - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
     - {apiGroups: [apps], resources: [deployments, deployments/scale], verbs: [get, patch]}
     - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
-    - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
+    # A Job's podFailurePolicy decides how its pod is evicted.
+    - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
 locks:
   services: [actuator]
   rules:

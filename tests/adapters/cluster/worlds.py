@@ -10,7 +10,7 @@ from dataclasses import replace
 from loadtest.stack import manifests
 from loadtest.stack.waiting import PATIENCE_S
 from sublet.adapters.cluster.kubernetes import KubernetesCluster
-from sublet.adapters.cluster.kubernetes.read.objects import read_deployment, read_template
+from sublet.adapters.cluster.kubernetes.read.objects import read_deployment, read_pod, read_template
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.controllers.framework.cluster import Admit, CreateJob, Evict, Identity, Node
 from sublet.controllers.framework.constraints import HOSTNAME, Taint
@@ -27,7 +27,7 @@ class World:
         self.selector = {"world": self.namespace}
         self.nodes, self.pods, self.deployments, self.templates = {}, {}, {}, {}
         self.placeholders, self.rejections, self.warnings = {}, {}, {}
-        self.claims, self.budgets = {}, {}
+        self.claims, self.budgets, self.outcomes = {}, {}, {}
         self.history = []
         """Every state that a pod was seen in."""
         self._seen = asyncio.Event()
@@ -50,6 +50,7 @@ class World:
                         known[key.rpartition("/")[2]] = item
                 setattr(self, kind, {name: item for name, item in known.items() if item})
             self.history += [pod for pod in delta.pods.values() if pod and pod.namespace == self.namespace]
+            self.outcomes |= delta.outcomes
             self._seen.set()
 
     async def until(self, condition):
@@ -92,6 +93,11 @@ class World:
             assert await self.admit(pod, node) == "done"
         return await self.exactly(count, ready=True)
 
+    async def own_pod(self, name="own", **options):
+        """A gated pod with no controller."""
+        self._add_pod(manifests.pod(self.namespace, name, gated=True, nodeSelector=self.selector, **options))
+        return await self.until(lambda: self.pods.get(name))
+
     async def template(self, **options):
         options.setdefault("nodeSelector", self.selector)
         self._add_template(manifests.pod_template(self.namespace, "big", **options))
@@ -132,6 +138,11 @@ class EmbeddedWorld(World):
             self._simulated.linger = lambda pod: math.inf
         with self.cluster.changing() as now:
             self._simulated.put_deployment(read_deployment(manifest), now)
+
+    def _add_pod(self, manifest):
+        manifest["metadata"]["uid"] = secrets.token_hex(4)
+        with self.cluster.changing() as now:
+            self._simulated.put_pod(read_pod(manifest), now)
 
     def _add_template(self, manifest):
         with self.cluster.changing() as now:
@@ -208,7 +219,7 @@ class KubernetesWorld(World):
     def _add_deployment(self, manifest):
         self.plane.create(manifest)
 
-    _add_template = _add_deployment
+    _add_pod = _add_template = _add_deployment
 
     def end(self, pod, outcome):
         reason, code = {"succeeded": ("Completed", 0), "failed": ("Error", 1), "oom": ("OOMKilled", 137)}[

@@ -102,6 +102,8 @@ def _in_words(call: Call, key: str) -> str:  # noqa: C901 (one case for each cal
         case calls.Evict():
             despite = ", whatever its disruption budget" if call.overrides_budget else ""
             return f"evict pod {key}, with {call.grace_s:g} s to exit{despite}"
+        case calls.SetDeadline():
+            return f"{'remove' if call.deadline is None else 'set'} the deadline of pod {key}"
         case calls.ProtectNode():
             return (
                 f"{'keep node autoscalers off' if call.protects_node else 'let go of'} the node of pod {key}"

@@ -30,10 +30,12 @@ def embedded_conflicts(policy: Policy) -> Iterator[Conflict]:
     yield from missing_worker_requests(policy)
     yield from unknown_flavor_sizes(policy)
     for tenant in policy.tenants:
-        if tenant.spec.queue != "sublet" and tenant.name not in policy.children_of:
+        has_only_own_pods = policy.pools_of[tenant.name] and not policy.task_pools_of[tenant.name]
+        if tenant.spec.queue != "sublet" and not (tenant.name in policy.children_of or has_only_own_pods):
             message = "must be sublet here, where workers get their tasks from the gateway"
             yield Conflict(tenant, ("spec", "queue"), message)
-    for pool in policy.pools:
+    # Nothing creates a pod here, so a Pool with a selector stays empty.
+    for pool in (pool for pool in policy.pools if pool.spec.selector is None):
         limited = whole_capacity(policy.grid_of[pool.spec.tenant], policy).keys()
         asked = {"pods", *(name for name, amount in pool.spec.worker.requests.items() if amount)}
         if pool.spec.max_replicas is None and not limited & asked:

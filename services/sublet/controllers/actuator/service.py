@@ -14,6 +14,7 @@ from sublet.controllers.actuator.pods.departures import DepartureReconciler
 from sublet.controllers.actuator.pods.failed_pods import FailedPods
 from sublet.controllers.actuator.pods.moves import MoveEvictions
 from sublet.controllers.actuator.pods.node_protection import NodeProtection
+from sublet.controllers.actuator.pods.wait_events import WaitEvents
 from sublet.controllers.actuator.statuses import StatusWriter
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.cluster import CallResult, Deployment
@@ -50,6 +51,7 @@ class Actuator:
             PlaceholderDeployments(cache),
             NodeProtection(cache),
             FailedPods(cache),
+            WaitEvents(cache),
             self._statuses,
         ]
         self._has_synced = False

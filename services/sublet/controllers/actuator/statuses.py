@@ -59,6 +59,8 @@ class StatusWriter(Reconciler):
         self._reserved: dict[str, Quantities] = {}
         self._subtrees: dict[str, PoolTotals] = {}
         """The departments' totals, which are added up once in a step that needs them."""
+        self._gated = Counter[str]()
+        """By Pool with a selector, how many of its pods wait."""
         self._outdated: set[str] = set()
         """The objects for the next sweep, unless that is to take them all."""
         self._is_all_outdated = False
@@ -84,8 +86,19 @@ class StatusWriter(Reconciler):
             self._observe_policy()
         if changes.policy or changes.reservations or changes.node_loads or changes.warmer:
             self.refresh()
-        for pool in (*changes.pool_summaries, *changes.demand, *changes.targets) if self._previous else ():
+        pools = (*self._count_gated(changes), *changes.pool_summaries, *changes.demand, *changes.targets)
+        for pool in pools if self._previous else ():
             self._refresh_pool(pool)
+
+    def _count_gated(self, changes: CacheChanges) -> list[str]:
+        """Return the Pools whose counts have changed."""
+        change = Counter[str]()
+        for key, before in changes.worker_pods.items():
+            for seen, sign in ((before, -1), (self._cache.worker_pods.get(key), 1)):
+                if seen and seen.own and seen.pod.gated:
+                    change[seen.pool] += sign
+        self._gated += change
+        return [pool for pool, count in change.items() if count]
 
     def resume(self, now: Now) -> None:
         """Write every status again, since a failsafe may have reported an outage in it."""
@@ -190,7 +203,7 @@ class StatusWriter(Reconciler):
             if load.over and load.grid == grid.name
         ]
         balanced = [_balanced(hot)] if grid.spec.balance else []
-        totals = totals_of(cache, pools)
+        totals = totals_of(cache, pools, self._gated)
         return GridStatus(
             conditions=self._conditions(key, *balanced, _AVAILABLE),
             hotNodes=hot[:HOT_NODES_NAMED] if grid.spec.balance else None,
@@ -217,10 +230,10 @@ class StatusWriter(Reconciler):
 
     def _tenant_status(self, key: str, tenant: Tenant, validation: ValidationResult) -> TenantStatus:
         if tenant.name in self._cache.policy.children_of:
-            self._subtrees = self._subtrees or totals_of_subtrees(self._cache)
+            self._subtrees = self._subtrees or totals_of_subtrees(self._cache, self._gated)
             totals = self._subtrees[tenant.name]
         else:
-            totals = totals_of(self._cache, self._cache.policy.pools_of[tenant.name])
+            totals = totals_of(self._cache, self._cache.policy.pools_of[tenant.name], self._gated)
         held = totals.held
         in_force = reserved = thousandths(self._reserved[tenant.name])
         states = []
@@ -272,7 +285,7 @@ class StatusWriter(Reconciler):
             wanted=summary.wanted,
             share=summary.share,
             noticed=summary.noticed,
-            waiting=totals_of(self._cache, [pool]).waiting,
+            waiting=totals_of(self._cache, [pool], self._gated).waiting,
         )
 
     def _conditions(self, key: str, *states: ConditionState) -> list[Condition]:

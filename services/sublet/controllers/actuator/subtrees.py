@@ -14,18 +14,21 @@ class PoolTotals:
     waiting: int = 0
 
 
-def totals_of(cache: Cache, pools: Iterable[Pool]) -> PoolTotals:
+def totals_of(cache: Cache, pools: Iterable[Pool], gated: Counter[str]) -> PoolTotals:
+    """`gated` counts the waiting pods of each Pool that has a selector."""
     totals = PoolTotals()
     for pool in pools:
         if summary := cache.pool_summaries.get(pool.key):
             totals.held.update(summary.held)
-        if demand := cache.demand.get(pool.key):
+        if pool.spec.selector is not None:
+            totals.waiting += gated[pool.key]
+        elif demand := cache.demand.get(pool.key):
             totals.waiting += demand.waiting
     return totals
 
 
-def totals_of_subtrees(cache: Cache) -> dict[str, PoolTotals]:
-    totals = {name: totals_of(cache, pools) for name, pools in cache.policy.pools_of.items()}
+def totals_of_subtrees(cache: Cache, gated: Counter[str]) -> dict[str, PoolTotals]:
+    totals = {name: totals_of(cache, pools, gated) for name, pools in cache.policy.pools_of.items()}
     for tenant in reversed(cache.policy.top_down):
         if above := totals.get(tenant.spec.parent or ""):
             above.held.update(totals[tenant.name].held)

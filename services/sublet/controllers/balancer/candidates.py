@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sublet.api.events import PodReading
-from sublet.api.policy import Pool, key_of
+from sublet.api.policy import key_of
 from sublet.controllers.balancer.load import NO_LOAD, Load, load_of, plus
 from sublet.controllers.balancer.moves import OVERDUE_AFTER_S, MoveRecord
 from sublet.controllers.balancer.pods import rank_of, workload_of
@@ -28,7 +28,8 @@ class MoveCandidate:
     prod: bool
     priority: int
     worker: str | None
-    pool: Pool | None
+    planned_as: str | None
+    """The key of a worker's pool or pod set."""
     _load: Load | None = None
 
     @property
@@ -76,8 +77,8 @@ class MoveFilter:
                 leaving = plus(leaving, load_of(reading.usage, prod=prod))
             else:
                 worker = self._workers.get(key)
-                pool = pool_of(self._cache, worker) if worker else None
-                staying.append(MoveCandidate(key, reading, pod, prod, priority, worker, pool))
+                planned_as = self._cache.worker_pods[worker].planned_as if worker else None
+                staying.append(MoveCandidate(key, reading, pod, prod, priority, worker, planned_as))
         return staying, leaving
 
     def why_not(self, candidate: MoveCandidate, source: NodeUsage) -> str | None:
@@ -144,12 +145,10 @@ class MoveFilter:
         return None if pod.profile and pod.profile.workload else "has no owner"
 
 
-def pool_of(cache: Cache, worker: str) -> Pool:
-    return cache.policy.pool_keyed[cache.worker_pods[worker].pool]
-
-
 def why_worker_stays(cache: Cache, worker: str) -> str | None:
     worker_pod = cache.worker_pods[worker]
     if worker_pod.allocation is not None or worker_pod.pod.job is not None:
         return "was started for one task"
-    return "is in a paused pool" if cache.is_paused(pool_of(cache, worker)) else None
+    if (own := worker_pod.own) and (own.gang or not own.preemptible):
+        return "is in a gang" if own.preemptible else "is not preemptible"
+    return "is in a paused pool" if cache.is_paused(cache.pool_for(worker_pod.pool)) else None

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import le, or_
 
-from sublet.api.policy import Pool
 from sublet.controllers.balancer.candidates import MoveCandidate
 from sublet.controllers.balancer.load import minus, shares_of
 from sublet.controllers.balancer.snapshot import GridSnapshot, NodeUsage
@@ -61,13 +60,13 @@ class Destinations:
 
     def feasible(self, candidate: MoveCandidate, source: Node) -> int:
         """The set of nodes whose labels and taints allow the pod, which now runs on `source`."""
-        if pool := candidate.pool:
-            flavor = self._cache.flavor_of(source)
-            if (pool.key, flavor) not in self._feasible:
-                suits = (self._cache.suits(each.node, pool.key, pool.spec.token) for each in self.nodes)
+        if planned_as := candidate.planned_as:
+            flavor, token = self._cache.flavor_of(source), self._cache.pool_for(planned_as).spec.token
+            if (planned_as, flavor) not in self._feasible:
+                suits = (self._cache.suits(each.node, planned_as, token) for each in self.nodes)
                 nodes = sum(allowed << bit for bit, allowed in enumerate(suits))
-                self._feasible[pool.key, flavor] = nodes & self._as_good_as(flavor, pool)
-            return self._feasible[pool.key, flavor]
+                self._feasible[planned_as, flavor] = nodes & self._as_good_as(flavor, planned_as)
+            return self._feasible[planned_as, flavor]
         profile = candidate.pod and candidate.pod.profile
         needs = profile.constraints if profile else _NO_CONSTRAINTS
         key = (tuple(needs.node_selector.items()), needs.affinity, needs.tolerations)
@@ -75,10 +74,10 @@ class Destinations:
             self._feasible[key] = self._allowing(needs)
         return self._feasible[key]
 
-    def _as_good_as(self, flavor: str | None, pool: Pool) -> int:
+    def _as_good_as(self, flavor: str | None, planned_as: str) -> int:
         """A move neither changes the quota that a worker counts in, nor takes it to a less liked flavor."""
-        listed = pool.spec.flavors
-        if any(map(self._cache.requests_of(pool.key).get, self._flavored_resources)):
+        listed = self._cache.pool_for(planned_as).spec.flavors
+        if any(map(self._cache.requests_of(planned_as).get, self._flavored_resources)):
             return self._of_flavor[flavor]
         if flavor in listed:
             return sum(self._of_flavor[name] for name in set(listed[: listed.index(flavor) + 1]))

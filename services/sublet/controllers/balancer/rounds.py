@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sublet.api.events import Eviction
 from sublet.api.policy.balance import Balance
-from sublet.controllers.balancer.candidates import pool_of, why_worker_stays
+from sublet.controllers.balancer.candidates import why_worker_stays
 from sublet.controllers.balancer.load import above, overload_of
 from sublet.controllers.balancer.moves import MoveLog, MoveRecord
 from sublet.controllers.balancer.plan import MOVING, TOO_FAR_APART, RoundPlanner
@@ -126,8 +126,9 @@ def _is_allowed(record: MoveRecord, worker: str, cache: Cache) -> bool:
     destination = cache.nodes.get(record.move.destination)
     if not (source and destination) or source.lock is not None or destination.why_closed:
         return False
-    pool = pool_of(cache, worker)
-    return not why_worker_stays(cache, worker) and cache.suits(destination, pool.key, pool.spec.token)
+    key = cache.worker_pods[worker].planned_as
+    is_suitable = cache.suits(destination, key, cache.pool_for(key).spec.token)
+    return is_suitable and not why_worker_stays(cache, worker)
 
 
 def _is_overfull(usage: NodeUsage, record: MoveRecord, pods: PodIndex) -> bool:

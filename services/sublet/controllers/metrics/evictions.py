@@ -9,7 +9,7 @@ from sublet.api.events import REMOVED_AS_IDLE, Eviction
 from sublet.api.policy import key_of
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.controller import Input
-from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.keys import pool_of, tenant_of
 from sublet.controllers.framework.messages.balancer import Overload
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.framework.messages.scaler import Seat
@@ -46,7 +46,7 @@ class EvictionCounter:
         if grid is not None and eviction.reason in _REASONS:
             self._evictions[grid.name, eviction.reason] += 1
         key = key_of(eviction.tenant or "", eviction.worker)
-        if (worker_pod := cache.worker_pods.get(key)) and (activity := cache.activity.get(key)):
+        if (worker_pod := cache.worker_pods.get(key)) and (activity := cache.activity_of(key)):
             # Both are upper bounds: one includes earlier losses, and one dates all tasks by the oldest.
             work_s = min(activity.work_at(time), len(activity.tasks) * (time - activity.since))
             self._at_stake[key] = worker_pod.pool, max(0, work_s)
@@ -71,7 +71,7 @@ class ReclaimTimer:
 
     def on_plan(self, new_seats: Iterable[Seat], open_claims: Mapping[str, int], time: float) -> None:
         for seat in new_seats:
-            if times := self._claimed_at.get(seat.pool):
+            if times := self._claimed_at.get(pool_of(seat.pool)):
                 grid = self._cache.policy.grid_of[tenant_of(seat.pool)]
                 self._record(Sample(Metric.RECLAIM, max(0, time - times.popleft()), {"grid": grid.name}))
         self._claimed_at = {

@@ -36,9 +36,15 @@ def _tasks(cache: Cache) -> Iterator[Sample]:
     for key, activity in cache.activity.items():
         if worker_pod := cache.worker_pods.get(key):
             started[worker_pod.pool].update(activity.tasks)
+    own_pods = [each for each in cache.worker_pods.values() if each.own]
+    gated = Counter(each.pool for each in own_pods if each.pod.gated)
+    running = Counter(each.pool for each in own_pods if each.is_worker and each.pod.ready)
     for pool in cache.policy.pools:
-        if demand := cache.demand.get(pool.key):
-            labels = labels_of(pool, cache.policy)
+        labels = labels_of(pool, cache.policy)
+        if pool.spec.selector is not None:
+            yield Sample(Metric.WAITING, gated[pool.key], labels)
+            yield Sample(Metric.RUNNING, running[pool.key], labels)
+        elif demand := cache.demand.get(pool.key):
             yield Sample(Metric.WAITING, demand.waiting, labels)
             # A `queue-depth` names no worker, and `open` leaves out the tasks that have a placement.
             yield Sample(Metric.RUNNING, max(len(started[pool.key]), demand.open - demand.waiting), labels)

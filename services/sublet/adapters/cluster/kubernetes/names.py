@@ -29,6 +29,8 @@ GANG_SIZE = "sublet.dev/gang-size"
 """Annotations that a tenant can give its own pods."""
 DEADLINE = "sublet.dev/deadline"
 """An annotation on a tenant's own pod that has a notice: the time of its eviction, in RFC 3339."""
+UNTRACKED = "sublet.dev/untracked"
+"""On a Job's pod that is being evicted without the Job's finalizer: the labels that it has lost, as JSON."""
 
 TEMPLATE = "sublet.dev/template"
 """On Sublet's Jobs and their pods: the name of the PodTemplate."""

@@ -56,6 +56,8 @@ class SimulatedCluster(Workloads):
                 return self._admit(call, key, pod)
             case calls.Evict():
                 return self._evict(call, key, pod)
+            case calls.SetDeadline() if pod.deadline != call.deadline:
+                self._store.put_pod(key, pod.changed(deadline=call.deadline))
             case calls.MarkDraining() if not pod.draining:
                 self._store.put_pod(key, pod.changed(draining=True))
             case calls.ProtectNode() if pod.protects_node != call.protects_node:
@@ -130,6 +132,8 @@ class SimulatedCluster(Workloads):
     def _evict(self, call: calls.Evict, key: str, pod: Pod) -> CallResult:
         # The first grace is final: a kubelet that is already stopping a pod ignores a shorter one.
         if pod.killed_at is None:
+            if call.deadline not in (None, pod.deadline):
+                self._store.put_pod(key, pod.changed(deadline=call.deadline))
             self._terminate(key, call.grace_s)
         return CallResult(call, "done")
 

@@ -38,7 +38,7 @@ _IN_POOL_NAMESPACES: dict[str, Rules] = {
         "deployments.apps": "get patch",
         "deployments.apps/scale": "get patch",
         "replicasets.apps": "get list patch",
-        "jobs.batch": "create delete",
+        "jobs.batch": "get create delete",
     },
     "failsafe": {
         "pods": "list patch",

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
-from sublet.controllers.framework.cluster import Call, CallResult, Evict, MarkDraining, Pod
+from sublet.controllers.framework.cluster import Call, CallResult, Evict, MarkDraining, Pod, SetDeadline
 from sublet.controllers.framework.controller import LAG_PATIENCE_S, Now, Output, earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S, CapacityClaim, Departure
@@ -29,10 +30,13 @@ class DepartureReconciler(KeyedReconciler):
         """The workers whose eviction waits for the watermark. They are checked again in every step."""
         self._drain_known_at: dict[str, float] = {}
         """By draining worker, when its application has had time to learn of the drain."""
+        self._disowned: dict[str, Pod] = {}
+        """The tenants' own pods that had a deadline when they left their Pools. They may still run."""
 
     def observe(self, changes: CacheChanges, now: Now) -> None:
         cache = self._cache
         self._enqueue(changes.worker_pods)
+        self._observe_disowned(changes)
         for key, before in changes.departures.items():
             if key not in cache.seats and before != cache.departures.get(key):
                 self._given_up.discard(key)
@@ -44,6 +48,14 @@ class DepartureReconciler(KeyedReconciler):
             if _gated_and_released(target) != _gated_and_released(cache.targets.get(pool)):
                 self._enqueue(cache.departures)
 
+    def _observe_disowned(self, changes: CacheChanges) -> None:
+        for key, before in changes.worker_pods.items():
+            if before and before.own and before.pod.deadline is not None and before.pod.killed_at is None:
+                self._disowned[key] = before.pod
+        if self._disowned:
+            pooled = {each.pod.uid for each in map(self._cache.worker_pods.get, changes.worker_pods) if each}
+            self._disowned = {key: pod for key, pod in self._disowned.items() if pod.uid not in pooled}
+
     def reconcile(self, now: Now) -> list[Output]:
         self._enqueue(self._waits_until)
         self._waits_until.clear()
@@ -53,6 +65,8 @@ class DepartureReconciler(KeyedReconciler):
         return earliest([self._calls.next_due(), *self._waits_until.values()])
 
     def _after_result(self, key: str, result: CallResult, now: Now) -> None:
+        if result.call == self._last_word(key) and result.outcome != "failed":
+            del self._disowned[key]
         if isinstance(result.call, Evict) and (worker_pod := self._cache.worker_pods.get(key)):
             refused_since = self._refused_since[worker_pod.pool]
             departure = self._cache.departures.get(key)
@@ -70,9 +84,34 @@ class DepartureReconciler(KeyedReconciler):
             self._drain_known_at.setdefault(key, now.time + DRAIN_LATENCY_S)
         else:
             self._drain_known_at.pop(key, None)
+        if call := self._last_word(key):
+            return call
         if worker_pod and departure and not worker_pod.pod.gated and key not in self._given_up:
-            return self._call_for(key, worker_pod, departure, now)
-        return None
+            call = self._call_for(key, worker_pod, departure, now)
+        return self._with_deadline(key, worker_pod.pod, call) if worker_pod and worker_pod.own else call
+
+    def _last_word(self, key: str) -> Call | None:
+        pod = self._disowned.get(key)
+        return SetDeadline(pod.namespace, pod.name, pod.uid, None) if pod else None
+
+    def _with_deadline(self, key: str, pod: Pod, call: Call | None) -> Call | None:
+        """A tenant's own pod learns of its notice from an annotation, and an eviction brings one along."""
+        deadline = self._deadline_of(key)
+        if isinstance(call, Evict):
+            since = self._cache.departures[key].since
+            return replace(call, deadline=math.floor(since) if deadline is None else deadline)
+        if call is None and pod.deadline != deadline and pod.killed_at is None:
+            return SetDeadline(pod.namespace, pod.name, pod.uid, deadline)
+        return call
+
+    def _deadline_of(self, key: str) -> int | None:
+        """The preemptor counts the grace from a later moment than the claim, so it never evicts sooner."""
+        departure = self._cache.departures.get(key)
+        if departure is None or departure.claim is None or key in self._given_up:
+            return None
+        if departure.stage.awaits_deletion:
+            return math.floor(min(departure.claim.deadline, departure.since))
+        return math.floor(departure.claim.deadline)
 
     def _call_for(self, key: str, worker_pod: WorkerPod, departure: Departure, now: Now) -> Call | None:
         pod, pool = worker_pod.pod, self._cache.policy.pool_keyed[worker_pod.pool]

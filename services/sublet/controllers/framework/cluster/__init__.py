@@ -23,6 +23,7 @@ from sublet.controllers.framework.cluster.calls import (
     ReleaseDeployment,
     RetryPods,
     Scale,
+    SetDeadline,
     TaintFull,
     WriteStatus,
 )

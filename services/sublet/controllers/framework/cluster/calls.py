@@ -96,6 +96,21 @@ class Evict:
     """Whether a Deployment owns the pod, so that its name is never reused and its outcome is not needed."""
     overrides_budget: bool = False
     """Whether to delete the pod if a budget refuses the eviction, as kube-scheduler's preemption does."""
+    deadline: int | None = None
+    """Set for a tenant's own pod. It first gets this deadline, and its Job does not count the eviction."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetDeadline:
+    """Annotate a tenant's own pod with the time of its eviction, in whole seconds. `None` removes that.
+
+    This also undoes what an interrupted `Evict` has done to the pod.
+    """
+
+    namespace: str
+    name: str
+    uid: str
+    deadline: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +212,7 @@ class PostEvent:
 
 
 DeploymentCall = Scale | InstallGate | ReleaseDeployment | DropOutdated | RetryPods
-PodCall = Admit | MarkDraining | Evict | ProtectNode
+PodCall = Admit | MarkDraining | Evict | SetDeadline | ProtectNode
 JobCall = CreateJob | CreateProbe | DeleteJob
 Call = DeploymentCall | PodCall | JobCall | Lock | TaintFull | KeepPlaceholders | WriteStatus | PostEvent
 

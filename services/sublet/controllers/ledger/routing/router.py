@@ -44,12 +44,29 @@ class PoolRouter:
     def route(self, event: TaskSubmitted, least_memory: int = 0) -> Route:
         if message := self._cache.policy.why_no_tasks(event.tenant):
             return Route(None, "NoPool", message)
+        if refusal := self._refusal_by_selector(event):
+            return refusal
         expected = self._memory.expected(event.tenant, event.key, event.kind)
         memory = max(expected or 0, least_memory) or expected
         slots = self.slots.get(event.tenant)
         if slots is None or (event.placement is None and event.token is None):
             return route(event, slots, memory)
         return self._place(event, slots, memory)
+
+    def _refusal_by_selector(self, task: TaskSubmitted) -> Route | None:
+        """A Pool with a selector has no slots, so `route` would say that it does not exist."""
+        policy, named = self._cache.policy, task.pool
+        if named is None and self.slots.get(task.tenant):
+            return None
+        names = [named] if isinstance(named, str) else named
+        for pool in policy.pools_of.get(task.tenant, ()):
+            if pool.spec.selector is not None and (names is None or pool.name in names):
+                message = (
+                    f"Pool {pool.name} has a selector, so it runs the pods of Tenant {task.tenant} and "
+                    "takes no tasks. A task needs a Pool with a targetRef or a templateRef."
+                )
+                return Route(None, "NoPool" if names is None else "UnknownPool", message)
+        return None
 
     def _place(self, task: TaskSubmitted, slots: list[Slot], memory: int | None) -> Route:
         """Route a task that has a token or a placement, among the pools where it can be placed."""

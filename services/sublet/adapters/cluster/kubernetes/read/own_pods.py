@@ -4,13 +4,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.names import DEADLINE, GANG_SIZE, PREEMPTIBLE
+from sublet.adapters.cluster.kubernetes.names import DEADLINE, GANG_SIZE, PREEMPTIBLE, UNTRACKED
 
 LARGEST_GANG = 100_000
 _LONGEST_QUOTE = 40
 
+_JOB = "batch/v1", "Job"
 _REPLACE_THEIR_PODS = {
-    ("batch/v1", "Job"),
+    _JOB,
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
     ("v1", "ReplicationController"),
@@ -28,7 +29,9 @@ class Wishes(NamedTuple):
 def read_wishes(metadata: Json, controller: Json) -> Wishes:
     annotations, mistakes = metadata.get("annotations", {}), []
     if (said := annotations.get(PREEMPTIBLE)) is None:
-        preemptible = _is_made_again(metadata.get("labels", {}), controller)
+        # A Job may have released a pod that is being evicted.
+        owner = _JOB if UNTRACKED in annotations else (controller.get("apiVersion"), controller.get("kind"))
+        preemptible = _is_made_again(metadata.get("labels", {}), owner)
     else:
         preemptible = said.strip().lower() == "true"
         if not preemptible and said.strip().lower() != "false":
@@ -48,12 +51,12 @@ def read_deadline(annotations: Json) -> float | None:
         return None
 
 
-def _is_made_again(labels: Json, controller: Json) -> bool:
+def _is_made_again(labels: Json, owner: object) -> bool:
     # A Spark driver replaces its executors, whether or not it is their owner.
     if (role := labels.get("spark-role")) in ("driver", "executor"):
         return bool(role == "executor")
     is_notebook = any(label in labels for label in _NOTEBOOK_LABELS)
-    return not is_notebook and (controller.get("apiVersion"), controller.get("kind")) in _REPLACE_THEIR_PODS
+    return not is_notebook and owner in _REPLACE_THEIR_PODS
 
 
 def _read_size(said: str) -> int | None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import orjson
 
 from sublet.adapters.cluster.kubernetes.http.connection import Json
-from sublet.adapters.cluster.kubernetes.names import EVICT, SEAT
+from sublet.adapters.cluster.kubernetes.names import EVICT, PREEMPTIBLE, SEAT
 from sublet.adapters.cluster.kubernetes.read import constraints
 from sublet.adapters.cluster.kubernetes.read.own_pods import Wishes
 from sublet.adapters.cluster.kubernetes.write.node_protection import KEEP_NODE, protection_removal
@@ -15,7 +15,7 @@ from sublet.controllers.framework.constraints import NODE_NAME, Constraints
 
 MIRROR_POD = "kubernetes.io/config.mirror"
 
-_OPT_OUTS = {EVICT: "false", **KEEP_NODE}
+_OPT_OUTS = {EVICT: "false", PREEMPTIBLE: "false", **KEEP_NODE}
 _PREFERS_TO_STAY = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 

@@ -1,6 +1,5 @@
 """Carries out each call of the port. Every write is conditional on the state that it was decided from."""
 
-import math
 from http import HTTPStatus
 
 from sublet.adapters.cluster.kubernetes.deployments.gate import install_gate
@@ -13,6 +12,12 @@ from sublet.adapters.cluster.kubernetes.read.failures import ENDED_PHASES
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate
 from sublet.adapters.cluster.kubernetes.write import node_protection, placeholders
 from sublet.adapters.cluster.kubernetes.write.admission import admission_patch
+from sublet.adapters.cluster.kubernetes.write.eviction import (
+    BudgetRefusalError,
+    deadline_patch,
+    evict,
+    evict_own_pod,
+)
 from sublet.adapters.cluster.kubernetes.write.jobs import job_manifest
 from sublet.adapters.cluster.kubernetes.write.statuses_and_events import report
 from sublet.adapters.cluster.kubernetes.write.taints import taint_node
@@ -36,6 +41,8 @@ async def perform(
         await _dispatch(connection, call, settings, first_try=retries == CONFLICT_RETRIES)
     except _DeclinedError as error:
         return CallResult(call, *error.args)
+    except BudgetRefusalError as error:
+        return CallResult(call, "refused", str(error))
     except StatusError as error:
         if error.code == HTTPStatus.CONFLICT and retries:
             return await perform(connection, call, settings, retries - 1)
@@ -104,17 +111,22 @@ async def _change_pod(connection: ApiConnection, call: calls.PodCall, *, first_t
     match call:
         case calls.Admit(plain_version=str(version), tolerations=()) if first_try:
             return await _patch_pod(connection, call, admission_patch(call, _PLAIN_POD), version)
-        case calls.Evict(of_deployment=True) if first_try:
-            return await _evict(connection, call)
+        case calls.Evict(of_deployment=True, deadline=None) if first_try:
+            return await evict(connection, call)
     # Check the UID first: an eviction that fails on its own precondition has already used up the budget.
     pod = await connection.get(paths.pod_path(call.namespace, call.name))
     metadata = pod["metadata"]
     if metadata["uid"] != call.uid or pod["status"].get("phase") in ENDED_PHASES:
         raise _DeclinedError("gone", f"There is no pod {call.namespace}/{call.name} with that UID.")
     match call:
-        case calls.Evict():
+        case calls.Evict() if "deletionTimestamp" in metadata:
             # A shorter grace period would change the pod object, but the kubelet would keep to the first one.
-            return None if "deletionTimestamp" in metadata else await _evict(connection, call)
+            return None
+        case calls.Evict():
+            is_own_pod = call.deadline is not None
+            return await (evict_own_pod(connection, call, pod) if is_own_pod else evict(connection, call))
+        case calls.SetDeadline():
+            patch = deadline_patch(pod, call.deadline)
         case calls.Admit() if not has_gate(pod["spec"]):
             raise _DeclinedError("gone", f"Pod {call.namespace}/{call.name} has no gate.")
         case calls.Admit():
@@ -130,30 +142,3 @@ async def _patch_pod(connection: ApiConnection, call: calls.PodCall, patch: Json
     # No other pod of this name, and no other state of this pod, has the same version.
     patch["metadata"]["resourceVersion"] = version
     await connection.patch(paths.pod_path(call.namespace, call.name), patch)
-
-
-async def _evict(connection: ApiConnection, call: calls.Evict) -> None:
-    # With a grace period of 0, the pod object is deleted at once, while its processes still use the node.
-    grace_s = max(1, math.ceil(call.grace_s))
-    options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": call.uid}}
-    eviction: Json = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"namespace": call.namespace, "name": call.name},
-        "deleteOptions": options,
-    }
-    try:
-        await connection.request("POST", f"{paths.pod_path(call.namespace, call.name)}/eviction", eviction)
-    except StatusError as error:
-        if not _by_budget(error):
-            raise
-        if not call.overrides_budget:
-            raise _DeclinedError("refused", str(error)) from error
-        await connection.request("DELETE", paths.pod_path(call.namespace, call.name), options)
-
-
-def _by_budget(error: StatusError) -> bool:
-    """Throttling answers 429 too, and any fault 500, so the code alone does not tell."""
-    if error.code == HTTPStatus.TOO_MANY_REQUESTS:
-        return bool(error.budget_causes)
-    return error.code == HTTPStatus.INTERNAL_SERVER_ERROR and "PodDisruptionBudget" in str(error)
