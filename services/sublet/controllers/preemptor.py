@@ -85,7 +85,8 @@ class Preemptor:
         for worker in dict.fromkeys(workers):
             outputs += self._reconcile(worker, reasons.get(worker, "NotNeeded"), now)
         for late in (each.notice for each in inputs if isinstance(each, LateNotice)):
-            outputs += self._restart_grace(key_of(late.tenant, late.worker), now)
+            for worker in self._noticed_with(key_of(late.tenant, late.worker)):
+                outputs += self._restart_grace(worker, now)
         may_have_pod = self._awaits_pod and (changes.clearances or changes.worker_pods)
         if may_have_pod or self._awaits_events or (self._due is not None and self._due <= now.watermark):
             outputs += self._evict(now)
@@ -114,9 +115,22 @@ class Preemptor:
         if claim is None or worker_pod is None or not self._is_noticed(worker):
             return
         if served is None or (served.claim != claim and not served.evicted):
-            served = ServedNotice(worker_pod.pool, claim, served.at if served else now.time)
+            served = ServedNotice(worker_pod.pool, claim, self._served_at(worker, claim, now))
             yield self._serve(worker, served, now)
         self._due = earliest([self._due, served.deadline])
+
+    def _served_at(self, worker: str, claim: CapacityClaim, now: Now) -> float:
+        """A pod that joins a gang under notice has the gang's deadline, and so cannot put that off."""
+        notices = filter(None, map(self._notices.get, self._noticed_with(worker)))
+        return next((each.at for each in notices if each.claim.since == claim.since), now.time)
+
+    def _noticed_with(self, worker: str) -> Iterator[str]:
+        """Yield the worker, and then those pods of its gang that have had notice."""
+        yield worker
+        pods = self._cache.worker_pods
+        if worker in pods and (gang := pods[worker].gang):
+            others = (key for key in reversed(list(self._notices)) if key != worker and key in pods)
+            yield from (key for key in others if pods[key].gang == gang)
 
     def _restart_grace(self, worker: str, now: Now) -> Iterator[Emit]:
         served = self._notices.get(worker)

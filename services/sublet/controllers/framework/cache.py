@@ -26,7 +26,13 @@ from sublet.controllers.framework.controller import WebhookState
 from sublet.controllers.framework.keys import name_of, pool_of, tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.messages.departures import Departure
-from sublet.controllers.framework.messages.gangs import Gang, GangAllocation, GangDelay, allocation_of
+from sublet.controllers.framework.messages.gangs import (
+    BROKEN_UP,
+    Gang,
+    GangAllocation,
+    GangDelay,
+    allocation_of,
+)
 from sublet.controllers.framework.messages.ledger import Activity, Demand, DemandReport, JobTask
 from sublet.controllers.framework.messages.observer import (
     ClusterReport,
@@ -275,7 +281,9 @@ class Cache(_Tables[Never]):
         """Whether removing this worker could lose work. If that is not known, the answer is yes."""
         worker_pod, activity = self.worker_pods[key], self.activity.get(key)
         if worker_pod.own is not None:
-            return not (worker_pod.own.preemptible and worker_pod.pod.unschedulable)
+            pod, departure = worker_pod.pod, self.departures.get(key)
+            is_called_off = departure is not None and departure.reason == BROKEN_UP and pod.started_at is None
+            return not (worker_pod.own.preemptible and (pod.unschedulable or is_called_off))
         if activity is not None and activity.tasks:
             return True
         if worker_pod.allocation is not None or worker_pod.pod.crashed:

@@ -15,8 +15,12 @@ def pod_set_key(pool: str, fingerprint: int) -> str:
     return f"{pool}#{fingerprint:08x}"
 
 
+def gang_key(pool: str, namespace: str, name: str) -> str:
+    return f"{pool}#{namespace}/{name}"
+
+
 def pool_of(key: str) -> str:
-    """The key of a pod set's Pool. The key of a Pool stays as it is."""
+    """The key of the Pool that has a pod set, or a gang of its own pods. The key of a Pool stays as it is."""
     return key.partition("#")[0]
 
 

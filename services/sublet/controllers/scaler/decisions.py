@@ -8,6 +8,7 @@ from sublet.api.events import ReplicaChange
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.keys import name_of, pool_of
 from sublet.controllers.framework.messages.departures import Departure, stage_of
+from sublet.controllers.framework.messages.gangs import BROKEN_UP
 from sublet.controllers.framework.messages.scaler import PlanReport, Seat
 from sublet.controllers.framework.replication import ReplicatedTable
 from sublet.controllers.framework.store import Store, keep_only
@@ -31,6 +32,7 @@ _WHY_FEWER = {
     "Reshaped": "Their pods turn out to ask for more, or for other nodes, than their seats have.",
     "PodFailed": "Their pods could not start, or kept crashing.",
     "PodRefused": "Kubernetes would not create their pods.",
+    BROKEN_UP: "Their gang lost a pod before any had started.",
     "Evicted": "Their notice has run out.",
     "Signalled": "Their room is needed, and they have SIGTERM as their notice.",
     "WorkerLost": "Pods have ended by themselves, or were removed by someone else.",

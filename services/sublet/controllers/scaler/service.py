@@ -133,7 +133,7 @@ class Scaler:
                 self._knows_moves |= each.full
         for planner in self.planners:
             changed |= not rebuild and planner.grid.sync_pod_sets(changes, now.time)
-            planner.gangs.sync(changes.gangs)
+            planner.gangs.sync(changes)
             for key in uncertain:
                 planner.grid.sync_activity(key, now.time)
             changed |= rebuild | planner.grid.sync(changes, now.time)
@@ -195,7 +195,7 @@ class Scaler:
         keep_only(policy.pool_keyed, self._surplus_since)
         keep_only(policy.tenant_named, self._seniority)
         keep_only(policy.tenant_named.keys() | policy.pool_keyed.keys() | planned, self._recent_use)
-        self._allocations.keep_only(planned, cache.gangs, time)
+        self._allocations.keep_only(planned, {pool.key for pool in policy.pools if pool.spec.selector}, time)
         keep_only(
             {pool.id for grid in grids for pool in grid.state.pools}, self._collections, self._nominations
         )
@@ -214,6 +214,8 @@ class Scaler:
                 self._nominations,
             )
             self.planners.append(planner)
+        pending = {gang.key for planner in self.planners for gang in planner.gangs.pending()}
+        keep_only(pending | cache.gangs.keys(), self._allocations.claims, self._allocations.flavors)
 
     def _is_elastic(self, grid: Grid) -> bool:
         return grid.spec.elastic and not self._stockouts.has(grid.name)
@@ -234,6 +236,7 @@ class Scaler:
             for worker in cycle.unborrowed:
                 self._decisions.explain_withdrawal(worker.key, "NotBorrowed")
             outputs += self._status.explain_pools(grid, cycle.unplaced, summarize=summarize)
+            self._status.explain_gangs(grid, planner.gangs)
             overdue_at = self._status.count_waits(grid.state, planner.gangs.reserved_waiting(), now)
             outputs += self._status.announce(grid.state, planner.shares.reservations.statuses, now)
             times = [due, planner.due, overdue_at, self._stockouts.review(grid, now)]
@@ -244,7 +247,7 @@ class Scaler:
         grids = [planner.grid for planner in self.planners]
         self._clearances.review(grids, self._allocations.by_gang.values(), now.time, self.work_per_plan)
         self._due = earliest([due, self._monitor.next_due()])
-        return outputs + self._allocations.explain([planner.gangs.delays for planner in self.planners])
+        return outputs + self._allocations.explain([p.gangs.delays_of_tasks() for p in self.planners])
 
     def _summaries_are_due(self, now: Now) -> bool:
         """Summaries change with every task, and a report wakes five readers. So they wait for a watermark."""

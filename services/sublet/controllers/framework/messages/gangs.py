@@ -3,6 +3,8 @@
 The ledger reports such a task as a gang, and the scaler allocates a node for each of its workers. For a hold,
 the actuator locks those nodes and the reserver grants them once they are empty. The allocation then gets its
 seats, and the ledger begins the attempt when all their workers are ready. Both are keyed by `tenant/task`.
+
+The ledger knows nothing of a tenant's own pods, so the scaler derives their gangs from the pods.
 """
 
 from dataclasses import dataclass, field
@@ -10,6 +12,19 @@ from dataclasses import dataclass, field
 from sublet.api.envelope import Cause
 from sublet.api.events import Placement
 from sublet.controllers.framework.replication import Delta
+
+BROKEN_UP = "GangIncomplete"
+"""Why a tenant's own pod is removed before it has started: its gang has lost a pod as it was admitted."""
+
+
+@dataclass(frozen=True, slots=True)
+class GangMember:
+    """One pod in a gang of a tenant's own pods."""
+
+    key: str
+    uid: str
+    pod_set: str
+    gang: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +45,8 @@ class Gang:
     running: bool = False
     any_pool: bool = False
     """For a bare hold: whether the nodes of all the tenant's pools will do."""
+    members: tuple[GangMember, ...] = ()
+    """For a tenant's own pods, those that are to start together, sorted by pod set."""
 
 
 @dataclass(frozen=True, slots=True)

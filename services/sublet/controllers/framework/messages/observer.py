@@ -15,6 +15,7 @@ from sublet.controllers.framework.cluster import (
     Template,
 )
 from sublet.controllers.framework.constraints import Constraints
+from sublet.controllers.framework.keys import gang_key
 from sublet.controllers.framework.messages.gangs import allocation_of
 from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.resources import Resources
@@ -33,6 +34,8 @@ class PodSet:
     requests: Resources
     constraints: Constraints = field(default_factory=Constraints)
     preemptible: bool = True
+    in_gangs: bool = False
+    """Whether the pods belong to gangs. Gangs that are alike share their pod sets."""
 
     revision: ClassVar[None] = None
 
@@ -82,6 +85,16 @@ class WorkerPod:
     def planned_as(self) -> str:
         """The key of the pod's pod set, or else of its pool. Seats and claims name this."""
         return (self.own and self.own.pod_set) or self.pool
+
+    @property
+    def gang(self) -> str | None:
+        """The key of the gang that a tenant's own pod names."""
+        return gang_key(self.pool, self.pod.namespace, self.own.gang) if self.own and self.own.gang else None
+
+    @property
+    def waits_as(self) -> str:
+        """The key of the `PodWait` that says why the pod waits."""
+        return self.gang or self.planned_as
 
     @property
     def rank(self) -> int:

@@ -9,7 +9,7 @@ from sublet.controllers.framework.cluster import (
     Failure,
 )
 from sublet.controllers.framework.messages.departures import Departure
-from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
+from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay, GangMember
 from sublet.controllers.framework.replication import Delta
 from sublet.controllers.framework.resources import Resources, quantities
 from sublet.controllers.framework.serialization import stored_as
@@ -32,6 +32,8 @@ class Seat:
     """The `fingerprint` of the `PodShape` that the seat was chosen for. No other shape may take the seat."""
     flavor: str | None = None
     """The flavor in which the seat counts, if that makes a difference. Its pod must run on that flavor."""
+    member: GangMember | None = None
+    """In a gang of a tenant's own pods, the only pod that may take the seat."""
 
     @property
     def pinned_to(self) -> str | None:
@@ -59,7 +61,7 @@ class PoolSummary:
 
 @dataclass(frozen=True, slots=True)
 class PodWait:
-    """Why the next of a pod set's gated pods has no seat, and who has its room."""
+    """Why a gang, or the next of a pod set's gated pods, has no seat, and who has its room."""
 
     reason: str
     message: str
@@ -122,7 +124,7 @@ class PlanReport:
     reservations: Delta[ReservationStatus] = field(default_factory=dict)
     """By tenant."""
     pod_waits: Delta[PodWait] = field(default_factory=dict)
-    """By pod set."""
+    """By `WorkerPod.waits_as`: a pod set, or a gang."""
 
     @property
     def has_changes(self) -> bool:

@@ -75,7 +75,8 @@ class WorkerEventWriter:
             pool, pod, last = worker_pod.pool, worker_pod.pod, self._reported.get(key)
             state, reason = _state_of(pod)
             up_since = node.up_since if (node := nodes.get(pod.node or "")) else 0
-            cause, dedicated = Cause(pod.seat or pod.uid, pod.traceparent), worker_pod.allocation is not None
+            cause = Cause(pod.seat or pod.uid, pod.traceparent)
+            dedicated = worker_pod.allocation is not None and worker_pod.own is None
             flavor = _flavor(key, pod.node, last, nodes, policy)
             latest = ReportedWorker(
                 pool, reason, pod.node, cause, dedicated, up_since, pod.requests, pod.failure, pod.uid, flavor

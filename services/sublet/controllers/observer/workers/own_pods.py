@@ -135,9 +135,10 @@ class OwnPods:
         if (member := self._members.get(pod.uid)) is None:
             member = self._members[pod.uid] = _Member(next(self._numbers))
         profile, before = profile_of(pod), member.pod_set
-        is_same = before and (before.requests, before.preemptible) == (pod.requests, profile.preemptible)
+        kind = pod.requests, profile.preemptible, bool(profile.labels.get(GANG))
+        is_same = before and (before.requests, before.preemptible, before.in_gangs) == kind
         if pod.gated or not is_same or pool_of(member.key) != pool:
-            member.pod_set = PodSet(pod.requests, profile.constraints, profile.preemptible)
+            member.pod_set = PodSet(pod.requests, profile.constraints, *kind[1:])
             member.key = pod_set_key(pool, checksum([member.pod_set, profile.dependencies, profile.images]))
         return member
 

@@ -55,6 +55,7 @@ class GridCache:
         """The workers that have fallen idle, or gone from one task to the next, since the last plan."""
         self.unrecorded: dict[str, None] = {}
         """The workers and seats that have come or gone since decisions were last stored."""
+        self.loaded_at = 0.0
         self._cache = cache
         self._seats = seats
         self._gaps = gaps
@@ -62,7 +63,7 @@ class GridCache:
 
     def load(self, earlier: Iterable["GridCache"], time: float) -> None:
         """Fill the new state from the cache and the seats, and take over the timers of the states before."""
-        pods = self._cache.worker_pods
+        self.loaded_at, pods = time, self._cache.worker_pods
         for key in self.pools:
             self._sync_template(key)
             self._sync_demand(key, time)
@@ -279,9 +280,14 @@ class GridCache:
         node = self.nodes.node(name) if name else None
         size = tuple(map(max, self.flavors.size(pod.requests, pool.flavor), pool.stated_size))
         worker = self.state.workers.get(key)
-        if worker is None or worker.node is not node or worker.size != size or worker.pool is not pool:
+        gang = seen.gang
+        if (
+            worker is None
+            or (worker.node, worker.size, worker.gang) != (node, size, gang)
+            or worker.pool is not pool
+        ):
             earlier = self._delete(key) or self._delete(seat_key) or _new_worker(seat_key, pool, node, time)
-            self._add(worker := replace(earlier, key=key, pool=pool, size=size, node=node))
+            self._add(worker := replace(earlier, key=key, pool=pool, size=size, node=node, gang=gang))
         if seat is not None and pod.node is None:
             self._seat_of[key] = seat_key
         elif seat is not None:
@@ -292,7 +298,9 @@ class GridCache:
     def _add_seat(self, key: str, seat: Seat, time: float) -> None:
         pool = self._part_for(seat.pool, None, seat)
         assert pool is not None, "A seat is given to a part."
-        self._add(_new_worker(key, pool, self.nodes.node(seat.node), time))
+        worker = _new_worker(key, pool, self.nodes.node(seat.node), time)
+        worker.gang = seat.member.gang if seat.member else None
+        self._add(worker)
 
     def _add(self, worker: WorkerInfo) -> None:
         self.unrecorded[worker.key] = None

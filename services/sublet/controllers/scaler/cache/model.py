@@ -45,6 +45,18 @@ class NodeInfo(Scope):
 
 
 @dataclass(eq=False, slots=True)
+class GangPods:
+    """The seats and the admitted pods of one gang of a tenant's own pods. Written by `GridState`."""
+
+    workers: dict[str, "WorkerInfo"] = field(default_factory=dict)
+    unpreemptible: int = 0
+
+    def present(self) -> list["WorkerInfo"]:
+        """Those that have yet to be told to stop."""
+        return [each for each in self.workers.values() if each.stage.is_replica and each.killed_at is None]
+
+
+@dataclass(eq=False, slots=True)
 class TenantInfo:
     name: str
     grace_s: float
@@ -56,6 +68,9 @@ class TenantInfo:
     """The parts of one Pool are next to each other. A department has none."""
     overrides_budgets_until: float = 0
     """Set by `DepartureTracker` once a disruption budget has cost this claimant one grace."""
+    gangs: dict[str, GangPods] = field(default_factory=dict)
+    awaited_unpreemptible: Size = ()
+    """The size of its admitted gangs that are not preemptible and have no seats. Set by `OwnGangLimits`."""
 
 
 class PoolDemand(NamedTuple):
@@ -177,6 +192,10 @@ class PodQueue:
     """The pods of one pod set, each as its rank."""
 
     preemptible: bool
+    in_gangs: bool = False
+
+    behind: int | None = None
+    """The rank of a gang that waits for earlier pods. No later one passes it. Set by `OwnGangLimits`."""
 
     # Written by `PodSetCache`.
     gated: list[int] = field(default_factory=list)
@@ -239,6 +258,8 @@ class PoolInfo:
     """Set by `DepartureTracker` when a disruption budget has refused to evict one of the pool's workers."""
     reserved_by: TenantQuota | None = None
     """For a gang's stand-in, the team or department whose reservation covers it. Set by `GangScheduler`."""
+    in_gang_with: list["PoolInfo"] = field(default_factory=list, repr=False)
+    """For a gang's stand-in, those of all the gang's pod sets. Set by `GangScheduler`."""
     most_workers: int = UNLIMITED
     """For pods that are not preemptible, how many the reservation has room for. Set by `review_queues`."""
 
@@ -313,6 +334,8 @@ class WorkerInfo:
     node: NodeInfo | None
     allocation: str | None = None
     """The id of the gang's or hold's allocation that the worker is dedicated to."""
+    gang: str | None = None
+    """The key of its gang, if it is one of a tenant's own pods."""
 
     # Written by `GridState`.
     scopes: tuple[Scope, ...] = ()
@@ -343,6 +366,19 @@ class WorkerInfo:
     def is_seat(self) -> bool:
         """A pod's key is `tenant/name`, and a seat's has no slash."""
         return "/" not in self.key
+
+    @property
+    def gang_pods(self) -> GangPods | None:
+        """A pod that is terminating ends no other, and so is a victim by itself."""
+        return self.pool.tenant.gangs[self.gang] if self.gang and self.killed_at is None else None
+
+    @property
+    def is_preemptible(self) -> bool:
+        return not gang.unpreemptible if (gang := self.gang_pods) else self.pool.is_preemptible
+
+    def with_its_gang(self) -> list["WorkerInfo"]:
+        """The workers that get notice, and are spared, when this one is."""
+        return (gang.present() if (gang := self.gang_pods) else None) or [self]
 
     @property
     def is_replaceable(self) -> bool:

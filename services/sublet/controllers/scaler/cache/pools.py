@@ -22,6 +22,6 @@ def parts_of(key: str, tenant: TenantInfo, cache: Cache, flavors: GridFlavors) -
         paused=cache.is_paused(pool),
         frozen=cache.is_frozen(pool),
         fingerprint=cache.shape_of(key).fingerprint,
-        pods=PodQueue(pod_set.preemptible) if pod_set else None,
+        pods=PodQueue(pod_set.preemptible, pod_set.in_gangs) if pod_set else None,
     )
     return flavors.split(whole)

@@ -14,7 +14,15 @@ from sublet.controllers.framework.messages.departures import CapacityClaim, Depa
 from sublet.controllers.framework.work_budget import WorkBudget
 from sublet.controllers.scaler.cache.dirty import DirtyTenants
 from sublet.controllers.scaler.cache.free_nodes import FreeNodeIndex
-from sublet.controllers.scaler.cache.model import Booking, NodeInfo, PoolInfo, Scope, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import (
+    Booking,
+    GangPods,
+    NodeInfo,
+    PoolInfo,
+    Scope,
+    TenantInfo,
+    WorkerInfo,
+)
 from sublet.controllers.scaler.cache.topology import TopologyFilter
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS, NOW, SOMEDAY
 from sublet.controllers.scaler.quota.demand import Entitlement
@@ -54,6 +62,8 @@ class GridState:
         self.booked: dict[Scope, None] = {}
         self.gangs: list[PoolInfo] = []
         """One stand-in pool for each admitted gang, with that gang's bookings. Written by `GangScheduler`."""
+        self.changed_gangs: dict[str, None] = {}
+        """The gangs of own pods in which a pod has changed. `OwnGangs` takes these out."""
         self.dirty = DirtyTenants(tenants)
         self.stale_sizing = dict.fromkeys(self.pools)
         """The pools whose need for workers may have changed since the shares were last updated."""
@@ -147,8 +157,17 @@ class GridState:
         kill_by: float | None = None,
     ) -> None:
         """Move a worker to the stage that the transition table gives. The rest describes its `Departure`."""
-        stage = worker.stage.after(trigger)
+        stage, had_notice = worker.stage.after(trigger), worker.stage.has_notice
         self.load(worker, None if stage.is_running else Departure(stage, since, due, claim, reason, kill_by))
+        if worker.gang and (stage.has_notice or (had_notice and stage.is_replica)):
+            self.share_notice(worker)
+
+    def share_notice(self, worker: WorkerInfo) -> None:
+        """All of a gang's pods have the same notice, or none has any."""
+        notice = worker.departure if worker.stage.has_notice else None
+        for each in worker.with_its_gang():
+            if each.departure != notice and (notice or each.stage.has_notice) and each is not worker:
+                self.load(each, notice)
 
     def load(self, worker: WorkerInfo, departure: Departure | None) -> None:
         """Give a worker the departure that was stored for it. Any new stage comes from `transition`."""
@@ -219,6 +238,10 @@ class GridState:
             workers.idle[key] = worker
         if worker.allocation is not None:
             self.dedicated[key] = worker
+        if worker.gang is not None:
+            gang = worker.pool.tenant.gangs.setdefault(worker.gang, GangPods())
+            gang.workers[key] = worker
+            gang.unpreemptible += not worker.pool.is_preemptible
         if worker.node is not None:
             worker.node.workers[key] = worker
         self._count_presence(worker, +1)
@@ -229,6 +252,12 @@ class GridState:
             index.pop(worker.key, None)
         if worker.node is not None:
             del worker.node.workers[worker.key]
+        if worker.gang is not None:
+            gang = worker.pool.tenant.gangs[worker.gang]
+            del gang.workers[worker.key]
+            gang.unpreemptible -= not worker.pool.is_preemptible
+            if not gang.workers:
+                del worker.pool.tenant.gangs[worker.gang]
         self._count_presence(worker, -1)
 
     def set_bound(self, worker: WorkerInfo) -> None:
@@ -306,6 +335,8 @@ class GridState:
         workers, tenant, stage = worker.pool.workers, worker.pool.tenant, worker.stage
         self.stale_sizing[worker.pool] = None
         self.dirty.add(tenant)
+        if worker.gang is not None:
+            self.changed_gangs[worker.gang] = None
         if not stage.is_exiting:
             tenant.quota.count_used(worker.size, sign)
         if stage.is_replica:

@@ -19,6 +19,7 @@ from sublet.controllers.scaler.gangs.assignments import NodeAssignments
 from sublet.controllers.scaler.gangs.feasibility import FeasibilityCache
 from sublet.controllers.scaler.gangs.flavors import FlavorChooser
 from sublet.controllers.scaler.gangs.holds import HeldNodes, drain_deadline
+from sublet.controllers.scaler.gangs.own_limits import OwnGangLimits
 from sublet.controllers.scaler.gangs.pending import GangQueue, LackOfNodes, Nodes, PendingGang
 from sublet.controllers.scaler.quota.gangs import GangQuota, GangVerdict
 from sublet.controllers.scaler.quota.tenant import TenantQuota
@@ -47,6 +48,8 @@ _MESSAGES = {
     "AwaitingTurn": "Other tenants' tasks have the room now, and no later one that borrows gets it first.",
     "BehindOthers": "Its tenant's earlier tasks with a placement have the room.",
     "BeyondShare": "It needs more than its tenant's share.",
+    "BehindPods": "Earlier pods of its Pool get the room first.",
+    "NotPreemptible": "It is not preemptible, and its tenant's reservation has no room for it.",
 }
 _DELAYS = {reason: GangDelay(reason, message) for reason, message in _MESSAGES.items()}
 _QueueHead = tuple[tuple[object, ...], PendingGang, Iterator[PendingGang]]
@@ -62,6 +65,7 @@ class GangAdmission:
     feasibility: FeasibilityCache
     quota: GangQuota
     assignments: NodeAssignments
+    own_limits: OwnGangLimits
     state: GridState
     time: float
 
@@ -101,9 +105,11 @@ class GangAdmission:
             _, gang, rest = heapq.heappop(heads)
             self._collecting[gang.pool.tenant] -= gang.admitted
             if (reason := self._admit(gang)) is None:
-                self.awaited[gang.pool] += gang.workers
+                for part in gang.parts:
+                    self.awaited[part.pool] += part.workers
+                self.own_limits.on_admission(gang)
                 if not gang.admitted:
-                    self._charge(gang, gang.workers)
+                    self._charge(gang, gang.all_workers)
             else:
                 self.delays[gang.key] = _DELAYS[reason]
                 self.retry_at += gang.spec.since + OVERDUE_AFTER_S, self._overdue_at(gang)
@@ -115,12 +121,15 @@ class GangAdmission:
 
     def _admit(self, gang: PendingGang) -> str | None:
         """Admit the gang, or return the reason why it waits."""
-        if gang.variants:
-            self._flavors.choose(gang)
+        for part in gang.parts:
+            if part.variants:
+                self._flavors.choose(part)
         if reason := self._precheck(gang):
             return reason
         size, count = self._minimum(gang)
         verdict = self._judge(gang, size, count)
+        if verdict.admits and self.own_limits.lets_pods_go_first(gang):
+            return "BehindPods"
         if verdict is GangVerdict.NEXT:
             self.quota.commit(gang.pool.tenant.quota, times(size, count))
         if not verdict.admits:
@@ -142,14 +151,14 @@ class GangAdmission:
             return "Yielded"
         if self._locked_nodes(gang) is None and (lack := self._lack_of_nodes(gang)):
             return lack
-        limit = pool.spec.max_replicas
-        awaited = sum(self.awaited[part] for part in pool.whole.parts)
-        if limit is not None and pool.whole.dedicated + awaited + gang.workers > limit:
-            return "MaxReplicas"
-        return None
+        if (limit := pool.spec.max_replicas) is not None:
+            taken = sum(part.workers.dedicated + self.awaited[part] for part in gang.pool_parts)
+            if taken + gang.all_workers > limit:
+                return "MaxReplicas"
+        return "NotPreemptible" if self.own_limits.passes_reservation(gang) else None
 
     def _lack_of_nodes(self, gang: PendingGang) -> str | None:
-        if gang.shape in self._have_nodes or gang.domains(self._feasible(gang)):
+        if gang.shape in self._have_nodes or self._has_nodes(gang):
             self._have_nodes.add(gang.shape)
             gang.lack = None
             return None
@@ -165,6 +174,9 @@ class GangAdmission:
             gang.lack = LackOfNodes(reason, self.feasibility.versions, until)
             self._charge(gang, 1)
         return reason
+
+    def _has_nodes(self, gang: PendingGang) -> bool:
+        return all(part.domains(self._feasible(part)) for part in gang.parts)
 
     def _still_lacks_nodes(self, gang: PendingGang) -> bool:
         """Repeat the last finding without a search, unless the nodes have changed and its pause is over."""
@@ -186,9 +198,11 @@ class GangAdmission:
 
     def _assign_gang(self, gang: PendingGang, verdict: GangVerdict) -> str | None:
         feasible = self._feasible(gang)
-        self._commit(gang, verdict, times(gang.pool.size, gang.workers))
-        if self.assignments.add_gang(gang, feasible):
+        self._commit(gang, verdict, gang.whole)
+        if all(self.assignments.add_gang(part, self._feasible(part)) for part in gang.parts):
             return None
+        for part in gang.parts:
+            self.assignments.gangs.pop(part, None)
         if verdict.is_reserved:
             self.locked_out[gang] = feasible
         return "NodesHeld"
@@ -241,9 +255,13 @@ class GangAdmission:
 
     def _commit(self, gang: PendingGang, verdict: GangVerdict, whole: Size) -> None:
         team = gang.pool.tenant.quota
-        gang.stand_in.reserved_by = self.quota.reserved_by(team, whole) if verdict.is_reserved else None
-        if verdict.is_reserved:
-            self.reserved.add(gang)
+        # Nobody is evicted for pods that cannot run. They still get free room, as single ones do.
+        is_futile = any(part.pool.pods and part.pool.pod_limit.is_failing for part in gang.parts)
+        is_reserved = verdict.is_reserved and not is_futile
+        for part in gang.parts:
+            part.stand_in.reserved_by = self.quota.reserved_by(team, whole) if is_reserved else None
+        if is_reserved:
+            self.reserved.update(gang.parts)
         self.quota.commit(team, whole)
         gang.beyond_share = verdict is GangVerdict.OVERDUE and (gang.beyond_share or not gang.admitted)
 
@@ -286,6 +304,8 @@ class GangAdmission:
         """The size and number of a gang's workers, or of a hold's nodes if it gets the smallest."""
         if gang.spec.placement.exclusive:
             return self.feasibility.of(gang, self.time).smallest, gang.spec.placement.hosts or 1
+        if len(gang.parts) > 1:
+            return gang.whole, 1
         return gang.pool.size, gang.spec.placement.count
 
     def _feasible(self, gang: PendingGang, *, use_select: bool = True) -> Nodes:

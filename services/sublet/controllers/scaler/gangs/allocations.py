@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from sublet.controllers.framework.controller import OperatorWarning
-from sublet.controllers.framework.keys import tenant_of
+from sublet.controllers.framework.keys import pool_of, tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay, ReserverReport
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.replication import ReplicatedTable, apply_delta
@@ -23,6 +23,8 @@ class AllocationStore:
         """By admitted gang, the flavor in which it collects its capacity."""
         self.not_overdue_until = store.table("owed", float)
         """By tenant. After a gang has run beyond the fair share, the next one waits as long as that ran."""
+        self.runs = store.table("gang-runs", float)
+        """By gang of own pods that has run, since when it has had no admitted pod. Infinite while it has."""
         self.matches: dict[str, dict[str, float]] = {}
         self.matches_version = 0
         self.grants: dict[str, str] = {}
@@ -47,11 +49,11 @@ class AllocationStore:
             if allocation.beyond_share and allocation.seated and tenant_of(key) == tenant:
                 self.put(key, replace(allocation, beyond_share=False))
 
-    def keep_only(self, pools: Container[str], gangs: Container[str], time: float) -> None:
-        for key in [key for key, allocation in self.by_gang.items() if allocation.gang.pool not in pools]:
-            self.drop(key, time)
-        keep_only(gangs, self.claims)
-        keep_only(gangs, self.flavors)
+    def keep_only(self, pools: Container[str], selector_pools: Container[str], time: float) -> None:
+        for key, allocation in list(self.by_gang.items()):
+            if pool_of(allocation.gang.pool) not in (selector_pools if allocation.gang.members else pools):
+                self.drop(key, time)
+        keep_only({key for key in self.runs if pool_of(key) in selector_pools}, self.runs)
         keep_only({name for name, at in self.not_overdue_until.items() if at >= time}, self.not_overdue_until)
 
     def explain(self, by_grid: Iterable[Mapping[str, GangDelay]]) -> list[OperatorWarning]:

@@ -74,11 +74,13 @@ class HeldNodes:
         remaining = TrialUsage(after_notices=True)
         # Workers that already have notice come first, and then the usual order of victims applies.
         workers.sort(key=lambda w: (not w.stage.is_displaced, w.activity.priority, w.activity.work_at(time)))
-        for worker in workers:
+        firsts = {worker.gang_pods or worker: worker for worker in reversed(workers)}
+        for worker in [each for each in workers if firsts[each.gang_pods or each] is each]:
             quota = worker.pool.tenant.quota
             can_lose = can_lose_dedicated if worker.allocation else TrialUsage.can_lose
             if quota is holder.quota or can_lose(remaining, quota, worker.size, holder.quota):
-                remaining.add(quota, worker.size, -1)
+                for each in worker.with_its_gang():
+                    remaining.add(quota, each.size, -1)
                 if not worker.stage.is_displaced:
                     self._state.displace(worker, claim)
             elif worker.stage.is_displaced:
@@ -89,7 +91,7 @@ class HeldNodes:
         evicting = {name for hold in holds if drain_deadline(hold) <= time for name in hold.hosts}
         for worker in [worker for pool in self._state.pools for worker in pool.workers.draining.values()]:
             is_for_a_hold = worker.claim is not None and worker.claim.reason == "Hold"
-            if is_for_a_hold and not (worker.node and worker.node.name in evicting):
+            if is_for_a_hold and not any(w.node and w.node.name in evicting for w in worker.with_its_gang()):
                 self._state.cancel_departure(worker, time)
 
     def is_clear(self, hold: GangAllocation) -> bool:

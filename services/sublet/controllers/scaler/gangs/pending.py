@@ -2,15 +2,17 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import islice
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from sublet.api.events import Placement
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.constraints import ZONE
+from sublet.controllers.framework.keys import pool_of
 from sublet.controllers.framework.messages.gangs import Gang
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import (
@@ -57,6 +59,8 @@ class PendingGang:
     flavor: str = ANY_FLAVOR
     variants: list["PendingGang"] = field(default_factory=list)
     """If it has a choice, the same gang in each flavor, in the Pool's order. These are never in the queue."""
+    parts: list["PendingGang"] = field(default_factory=list, repr=False)
+    """A gang of own pods has a part for each of its pod sets. The first stands for all in the queue."""
     given_up: Counter[str] = field(default_factory=Counter)
     """By flavor, how often the gang has waited there in vain."""
     stand_in: PoolInfo = field(init=False)
@@ -89,6 +93,7 @@ class PendingGang:
         self.stand_in = PoolInfo(pool.key, pool.spec, pool.tenant, pool.size, demand, workers)
         self.stand_in.flavor = pool.flavor
         self.signature = repr((self.spec.pool, self.spec.token, self.spec.any_pool, self.spec.placement))
+        self.parts = [self]
 
     def take(self, variant: "PendingGang", state: GridState) -> None:
         """Change to the variant's flavor, and release what is booked in the old one."""
@@ -119,7 +124,20 @@ class PendingGang:
     @property
     def fits_max_replicas(self) -> bool:
         limit = self.pool.spec.max_replicas
-        return limit is None or self.pool.whole.replicas + self.workers <= limit
+        return limit is None or sum(p.workers.replicas for p in self.pool_parts) + self.all_workers <= limit
+
+    @property
+    def pool_parts(self) -> list[PoolInfo]:
+        """All that counts against the `maxReplicas` of its Pool."""
+        return [pool for pool in self.pool.tenant.pools if pool_of(pool.key) == pool_of(self.pool.key)]
+
+    @property
+    def all_workers(self) -> int:
+        return sum(part.workers for part in self.parts)
+
+    @property
+    def whole(self) -> Size:
+        return reduce(plus, [times(part.pool.size, part.workers) for part in self.parts])
 
     @property
     def bookings(self) -> list[Booking]:
@@ -158,7 +176,7 @@ class PendingGang:
             return fits(node.size, spare) if placement.exclusive else self.workers_in(spare)
 
         placement = self.spec.placement
-        if not fits(times(self.pool.size, self.workers), room(state.capacity, unneeded)):
+        if not fits(self.whole, room(state.capacity, unneeded)):
             return False
         needed = placement.hosts or 1 if placement.exclusive else placement.count
         return any(sum(map(seats_on, domain.values())) >= needed for domain in self.domains(nodes))
@@ -222,8 +240,11 @@ def _unneeded_workers(pool: PoolInfo) -> int:
 
 
 class GangQueue:
-    def __init__(self, grid: GridCache, cache: Cache, store: AllocationStore) -> None:
+    def __init__(
+        self, grid: GridCache, cache: Cache, store: AllocationStore, own: Mapping[str, Gang]
+    ) -> None:
         self._grid = grid
+        self._own = own
         self._cache = cache
         self._store = store
         self.pending: dict[str, PendingGang] = {}
@@ -231,31 +252,52 @@ class GangQueue:
         """Gangs that have seats but do not run yet. One that loses its seats keeps its growing backoff."""
         self.by_tenant: dict[TenantInfo, list[PendingGang]] = {}
         """Each tenant's pending gangs, in order."""
-        self.sync(cache.gangs)
+        self.sync([*cache.gangs, *own])
         stored = {*store.by_gang, *store.claims, *store.flavors}
-        self._admitted = [gang for key, gang in self.pending.items() if key in stored]
+        self._admitted = [
+            p for g in self.pending.values() if any(p.key in stored for p in g.parts) for p in g.parts
+        ]
         for gang in self._admitted:
             gang.admitted = True
             for name, due in store.claims.get(gang.key, ()):
                 grid.state.book(Booking(gang.stand_in, grid.nodes.node(name), due))
 
     def __contains__(self, gang: PendingGang) -> bool:
-        return self.pending.get(gang.key) is gang
+        return self.pending.get(gang.parts[0].key) is gang.parts[0]
 
     def sync(self, keys: Iterable[str]) -> None:
         """Update the gangs with these keys, after a change to them or to their allocations."""
         for key in keys:
             known = self._pop(key) or self._starting.pop(key, None)
-            spec = self._cache.gangs.get(key)
+            spec = self._cache.gangs.get(key) or self._own.get(key)
             if spec and not spec.running and (pool := self._grid.pools.get(spec.pool)):
                 allocation = self._store.by_gang.get(key)
                 seated = allocation is not None and allocation.seated and allocation.is_for(spec)
-                gang = known if known and known.spec == spec else self._new_gang(key, spec, pool)
+                is_same = known and (
+                    known.spec.members == spec.members if spec.members else known.spec == spec
+                )
+                gang = known if known and is_same else self._new_gang(key, spec, pool)
                 (self._starting if seated else self.pending)[key] = gang
                 if not seated:
                     insort(self.by_tenant.setdefault(pool.tenant, []), gang, key=_by_order)
 
     def _new_gang(self, key: str, spec: Gang, pool: PoolInfo) -> PendingGang:
+        if not spec.members:
+            return self._new_part(key, spec, pool)
+        parts: list[PendingGang] = []
+        for pod_set, members in groupby(spec.members, attrgetter("pod_set")):
+            part = replace(spec, pool=pod_set, placement=Placement(count=len(list(members))))
+            parts.append(
+                self._new_part(f"{key}+{pod_set}" if parts else key, part, self._grid.pools[pod_set])
+            )
+        signature = "".join(part.signature for part in parts)
+        for index, first in enumerate(parts):
+            first.parts = parts
+            for each in (first, *first.variants):
+                each.signature = f"{index}{signature}"
+        return parts[0]
+
+    def _new_part(self, key: str, spec: Gang, pool: PoolInfo) -> PendingGang:
         variants = [PendingGang(key, spec, p, self._cache, flavor) for p, flavor in self._flavors(spec, pool)]
         gang = next((each for each in variants if each.flavor == self._store.flavors.get(key)), variants[0])
         return gang if len(variants) == 1 else replace(gang, variants=variants, given_up=Counter())
@@ -286,7 +328,7 @@ class GangQueue:
 
     @property
     def admitted(self) -> list[PendingGang]:
-        return [gang for gang in self._admitted if gang in self]
+        return [gang for gang in self._admitted if self.pending.get(gang.key) is gang]
 
     def set_admitted(self, gangs: Iterable[PendingGang], time: float) -> list[float]:
         """All other gangs release what they have. Return when those of them that lose nodes may retry."""

@@ -143,6 +143,35 @@ class GangReservation:
         return True
 
 
+def take_free_nodes(parts: list[GangReservation], tier: CapacityTier) -> dict[PendingGang, list[NodeInfo]]:
+    """If all the parts of a gang fit now, release their bookings and return the nodes of each."""
+    state, found = parts[0].state, dict[PendingGang, list[NodeInfo]]()
+    checkpoint = state.checkpoint()
+    for part in parts[1:]:
+        part.gang.release_bookings(state)
+    for part in parts:
+        if (nodes := part.take_free_nodes(tier)) is None:
+            state.undo(checkpoint)
+            return {}
+        found[part.gang] = nodes
+        # These bookings keep the later parts out of this one's room.
+        for node in () if part is parts[-1] else nodes:
+            state.book(Booking(part.gang.stand_in, node, NOW))
+    for part in parts:
+        part.gang.release_bookings(state)
+    return found
+
+
+def book_all(parts: list[GangReservation], victims: VictimSelector, tier: CapacityTier) -> bool:
+    """Book all the parts of a gang in this tier. If that is impossible, change nothing and return false."""
+    state = parts[0].state
+    checkpoint = state.checkpoint()
+    if all(part.book(victims, tier) for part in parts):
+        return True
+    victims.undo(checkpoint)
+    return False
+
+
 @dataclass(eq=False)
 class _GangScaleUp(ScaleUp):
     """Books as for any pool, but within one topology domain, and never seats a single worker.

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cache import Cache, CacheChanges
+from sublet.controllers.framework.controller import earliest
 from sublet.controllers.framework.keys import tenant_of
 from sublet.controllers.framework.messages.gangs import GangAllocation, GangDelay
 from sublet.controllers.framework.messages.scaler import Seat
@@ -24,8 +25,10 @@ from sublet.controllers.scaler.gangs.holds import (
     victims_for_gang,
     victims_for_pools,
 )
+from sublet.controllers.scaler.gangs.own_limits import OwnGangLimits
+from sublet.controllers.scaler.gangs.own_pods import OwnGangs
 from sublet.controllers.scaler.gangs.pending import FIRST_BACKOFF_S, GangQueue, PendingGang
-from sublet.controllers.scaler.gangs.reservation import GangReservation, OpenNodes
+from sublet.controllers.scaler.gangs.reservation import GangReservation, OpenNodes, book_all, take_free_nodes
 from sublet.controllers.scaler.gangs.workers import DedicatedWorkers
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.quota.gangs import GangQuota, is_overcommitted
@@ -46,7 +49,8 @@ class GangScheduler:
         self._store = store
         self._held_nodes = HeldNodes(grid)
         self._workers = DedicatedWorkers(grid, cache)
-        self._queue = GangQueue(grid, cache, store)
+        self.own = OwnGangs(grid, cache, store)
+        self._queue = GangQueue(grid, cache, store, self.own.waiting)
         self._feasibility = FeasibilityCache(grid.nodes, store)
         self._admission: GangAdmission
         self._reservations: dict[PendingGang, GangReservation] = {}
@@ -55,15 +59,26 @@ class GangScheduler:
         self._time = 0.0
         self.delays: dict[str, GangDelay] = {}
 
-    def sync(self, changed_gangs: Collection[str]) -> None:
-        self._queue.sync(changed_gangs)
-        self._is_idle &= not changed_gangs
+    def sync(self, changes: CacheChanges) -> None:
+        self._queue.sync(changes.gangs)
+        self._is_idle &= not changes.gangs
+        self.own.sync(changes)
+
+    def pending(self) -> list[PendingGang]:
+        return [part for gang in self._queue.pending.values() for part in gang.parts]
+
+    def delays_of_tasks(self) -> dict[str, GangDelay]:
+        return {key: delay for key, delay in self.delays.items() if key in self._cache.gangs}
+
+    def pending_as(self, key: str) -> PendingGang | None:
+        return self._queue.pending.get(key)
 
     def admit(self, time: float) -> None:
         """Decide which gangs may collect capacity in this plan, and take their sizes out of the quotas."""
+        self._time = time
+        self._follow_own_gangs()
         if self._is_idle:
             return
-        self._time = time
         self._drop_invalid_allocations()
         self._update_capacity()
         self._run_admission()
@@ -77,7 +92,9 @@ class GangScheduler:
         for gang, reservation in self._reservations.items():
             if tier is CapacityTier.GUARANTEED and gang not in self._admission.reserved:
                 reservation.release(tier)
-            elif gang in self._queue and not (tier is CapacityTier.FAIR_SHARE and gang.stand_in.claims):
+            elif self.pending_as(gang.key) is gang and not (
+                tier is CapacityTier.FAIR_SHARE and gang.stand_in.claims
+            ):
                 if gang.shape not in blocked_shapes or gang.bookings:
                     self._seat_or_book(gang, victims, tier)
                 if gang.unschedulable:
@@ -88,13 +105,15 @@ class GangScheduler:
         """Advance the holds, and return when to plan again. `lacking` has the claimants that are short."""
         self._end_needless_pauses()
         if self._is_idle:
-            return None
+            return self._time if self._follow_own_gangs() else self.own.next_due()
         allocations_before = len(self._store.by_gang)
         self._preempt_holds(lacking)
         self._drop_invalid_allocations()
         self._drain_and_grant_holds(victims)
         self._queue.save_bookings()
-        waiting = [gang for gang in self._reservations if gang.stand_in.loans or self._is_stuck(gang)]
+        waiting = [
+            g for g in self._reservations if g is g.parts[0] and (g.stand_in.loans or self._is_stuck(g))
+        ]
         timed_out = [gang for gang in waiting if gang.check_timeout(self._time, self._feasibility.versions)]
         resumed = self._end_needless_backoffs()
         if not self._queue.pending:
@@ -102,7 +121,9 @@ class GangScheduler:
             has_committed = any(any(tenant.quota.committed) for tenant in self._state.tenants)
             self._is_idle = not (self._state.dedicated or self._holds() or has_committed)
         has_freed_capacity = timed_out or len(self._store.by_gang) < allocations_before
-        return self._time if has_freed_capacity or resumed else self._next_due(waiting)
+        if self._follow_own_gangs() or has_freed_capacity or resumed:
+            return self._time
+        return earliest([self._next_due(waiting), self.own.next_due()])
 
     def reserved_waiting(self) -> Mapping[PoolInfo, int]:
         """By pool, the workers of its gangs that have no seats yet, and may lie inside the reservation."""
@@ -115,6 +136,12 @@ class GangScheduler:
         return waiting
 
     # The steps of `admit`
+
+    def _follow_own_gangs(self) -> bool:
+        """Return whether a gang has joined or left the queue."""
+        self._queue.sync(changed := self.own.update(self._time))
+        self._is_idle &= not changed
+        return bool(changed)
 
     def _drop_invalid_allocations(self) -> None:
         for key, preempted in self._workers.reconcile(self._allocations(), self._time).items():
@@ -139,10 +166,12 @@ class GangScheduler:
         self._workers.commit_to(quota, granted)
         taken = (node for hold in granted for node in self._held_nodes.nodes_of(hold))
         assignments = NodeAssignments(state, self._cache, taken, self._time)
+        limits = OwnGangLimits(state, self._cache, self._time)
         self._admission = GangAdmission(
-            self._store, self._held_nodes, self._feasibility, quota, assignments, state, self._time
+            self._store, self._held_nodes, self._feasibility, quota, assignments, limits, state, self._time
         )
         self._admission.run(self._queue)
+        limits.apply()
         self.delays = self._admission.delays
         for pool in state.pools:
             self._shares.await_dedicated(pool, self._admission.awaited[pool])
@@ -160,6 +189,7 @@ class GangScheduler:
         self._reservations = {}
         open_nodes: dict[int, OpenNodes] = {}
         for gang, unlocked in assignments.gangs.items():
+            gang.stand_in.in_gang_with = [part.stand_in for part in gang.parts]
             if id(unlocked) not in open_nodes:
                 open_nodes[id(unlocked)] = OpenNodes.of(gang, unlocked)
             self._reservations[gang] = GangReservation(
@@ -177,18 +207,21 @@ class GangScheduler:
     # The step of `place`
 
     def _seat_or_book(self, gang: PendingGang, victims: VictimSelector, tier: CapacityTier) -> None:
-        reservation = self._reservations[gang]
+        # The part that has the least choice of nodes goes first, and otherwise the one with the largest pods.
+        parts = sorted(gang.parts, key=lambda p: (len(p.stand_in.nodes.open), [-n for n in p.pool.size]))
+        reservations = [self._reservations[part] for part in parts]
         gang.unschedulable = False
         is_evaluated = (select := gang.spec.placement.select) is None or select in self._store.matches
-        if is_evaluated and gang.fits_max_replicas and (nodes := reservation.take_free_nodes(tier)):
+        if is_evaluated and gang.fits_max_replicas and (nodes := take_free_nodes(reservations, tier)):
             self.delays.pop(gang.key, None)
-            self._seat(gang, self._allocate(gang, nodes))
-        elif reservation.book(victims, tier):
+            self._seat(gang, self._allocate(gang, [node for part in gang.parts for node in nodes[part]]))
+        elif book_all(reservations, victims, tier):
             self.delays[gang.key] = _COLLECTING
         else:
             self.delays[gang.key] = _NO_ROOM
             gang.unschedulable = True
-            reservation.release(tier)
+            for reservation in reservations:
+                reservation.release(tier)
 
     # The steps of `finish`
 
@@ -260,6 +293,7 @@ class GangScheduler:
     def _next_due(self, waiting: list[PendingGang]) -> float | None:
         times = (
             *self._admission.retry_at,
+            *self._admission.own_limits.retry_at,
             *(gang.timeout_at or math.inf for gang in waiting),
             *(gang.may_relocate_at for gang in self._reservations if not gang.stand_in.loans),
             *map(drain_deadline, self._holds().values()),
@@ -269,7 +303,9 @@ class GangScheduler:
     # Shared by the steps
 
     def _allocations(self) -> dict[str, GangAllocation]:
-        return {key: each for key, each in self._store.by_gang.items() if each.gang.pool in self._grid.pools}
+        """Those of tasks. `OwnGangs` looks after the others."""
+        of_tasks = ((key, each) for key, each in self._store.by_gang.items() if not each.gang.members)
+        return {key: each for key, each in of_tasks if each.gang.pool in self._grid.pools}
 
     def _holds(self) -> dict[str, GangAllocation]:
         return {key: each for key, each in self._allocations().items() if each.gang.placement.exclusive}
@@ -280,18 +316,24 @@ class GangScheduler:
     def _allocate(self, gang: PendingGang, nodes: list[NodeInfo]) -> GangAllocation:
         names = tuple(node.name for node in nodes)
         new_id = self._store.new_id(self._time)
-        allocation = GangAllocation(new_id, names, gang.spec, self._time, beyond_share=gang.beyond_share)
+        spec = self.own.waiting.get(gang.key, gang.spec)
+        allocation = GangAllocation(new_id, names, spec, self._time, beyond_share=gang.beyond_share)
         self._store.put(gang.key, allocation)
         return allocation
 
     def _seat(self, gang: PendingGang, allocation: GangAllocation) -> None:
         token = self._cache.node_token(gang.spec.token)
-        for key, node in zip(allocation.seats, allocation.nodes, strict=False):
+        pools, members = (
+            [part.pool for part in gang.parts for _ in range(part.workers)],
+            iter(gang.spec.members),
+        )
+        for key, node, pool in zip(allocation.seats, allocation.nodes, pools, strict=False):
             seat = Seat(
-                gang.spec.pool, node, gang.spec.cause, token, gang.pool.fingerprint, flavor=gang.pool.flavor
+                pool.key, node, gang.spec.cause, token, pool.fingerprint, pool.flavor, next(members, None)
             )
             self._grid.give_seat(key, seat, self._time)
-        self._shares.await_dedicated(gang.pool, gang.pool.sizing.awaited - gang.workers)
+        for part in gang.parts:
+            self._shares.await_dedicated(part.pool, part.pool.sizing.awaited - part.workers)
         self._store.put(gang.key, replace(allocation, seated=True, at=self._time))
         self._queue.sync([gang.key])
 

@@ -69,7 +69,8 @@ class DedicatedWorkers:
         return replace(hold, deadline=claim.deadline if claim else None)
 
     def _replicas(self) -> list[WorkerInfo]:
-        return [worker for worker in self._state.dedicated.values() if worker.stage.is_replica]
+        """`OwnGangs` looks after a tenant's own pods."""
+        return [w for w in self._state.dedicated.values() if w.stage.is_replica and w.pool.pods is None]
 
     def _is_valid(self, key: str, allocation: GangAllocation, workers: list[WorkerInfo]) -> bool:
         gang = self._cache.gangs.get(key)

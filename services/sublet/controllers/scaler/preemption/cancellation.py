@@ -5,7 +5,6 @@ needed (a booking relies on the victim's capacity). A booking stands only while 
 """
 
 from collections.abc import Container
-from operator import attrgetter
 
 from sublet.controllers.framework.messages.departures import Trigger
 from sublet.controllers.scaler.cache.model import PoolInfo, Scope, TenantInfo, WorkerInfo
@@ -13,7 +12,7 @@ from sublet.controllers.scaler.cache.state import GridState, by_due
 from sublet.controllers.scaler.calendar import EVER, FOR_CLAIMS
 from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, named_account
 from sublet.controllers.scaler.preemption.inheritance import Leftovers, is_borrowed_to_the_last
-from sublet.controllers.scaler.preemption.victim_order import VictimOrder, priority_of
+from sublet.controllers.scaler.preemption.victim_order import VictimOrder, in_order_of_going, priority_of
 from sublet.controllers.scaler.sizes import Size
 
 _Queues = dict[PoolInfo, list[WorkerInfo]]
@@ -27,9 +26,9 @@ def first_unborrowed(tenant: TenantInfo) -> WorkerInfo | None:
     sizes = {worker.size for pool in tenant.pools for worker in pool.workers.noticed[:1]}
     if all(is_borrowed_to_the_last(tenant.quota, size) for size in sizes):
         return None
-    victims = sorted((w for p in tenant.pools for w in p.workers.noticed), key=attrgetter("due", "size"))
-    index = tenant.quota.first_unborrowed(worker.size for worker in victims)
-    return None if index is None else victims[index]
+    victims = in_order_of_going(worker for pool in tenant.pools for worker in pool.workers.noticed)
+    index = tenant.quota.first_unborrowed([worker.size for worker in group] for group in victims)
+    return None if index is None else victims[index][0]
 
 
 def cancel_unjustified(state: GridState, tenant: TenantInfo, time: float) -> list[WorkerInfo]:
@@ -45,7 +44,7 @@ def cancel_unjustified(state: GridState, tenant: TenantInfo, time: float) -> lis
             state.cancel_departure(marked[-1], time)
     quota = tenant.quota
     while quota.used != quota.used_after_notices and (worker := first_unborrowed(tenant)):
-        reprieved.append(worker)
+        reprieved += worker.with_its_gang()
         state.cancel_departure(worker, time)
     return reprieved
 
@@ -85,6 +84,10 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
     needed: _Needed = set()
     order, leftovers = VictimOrder(state, time), Leftovers(state, ClaimAccounts(state))
     conflicting = conflicting_workers(state) if queues and horizon == FOR_CLAIMS else ()
+    if horizon == FOR_CLAIMS and any(pool.tenant.gangs for pool in queues):
+        _spare_gangs(state, time, queues, order, conflicting)
+        queues = {p: rest for p, queue in queues.items() if (rest := [w for w in queue if not w.gang_pods])}
+        leftovers = Leftovers(state, ClaimAccounts(state))
     urgencies = {pool: _urgency(queue[-1], order) for pool, queue in queues.items()}
     while queues:
         pool = _first_to_spare(queues, urgencies)
@@ -101,6 +104,23 @@ def _cancel_needless(state: GridState, time: float, queues: _Queues, horizon: fl
             del queues[pool]
         else:
             urgencies[pool] = _urgency(queues[pool][-1], order)
+
+
+def _spare_gangs(
+    state: GridState, time: float, queues: _Queues, order: VictimOrder, conflicting: Container[WorkerInfo]
+) -> None:
+    """A gang is spared if no booking relies on any of its pods, unless its eviction has begun."""
+    gangs = {gang: w for queue in queues.values() for w in queue if (gang := w.gang_pods)}
+    for gang in sorted(gangs, key=lambda g: (gangs[g].due, priority_of(gangs[g]), order.work_s(gangs[g])))[
+        ::-1
+    ]:
+        worker, checkpoint = gangs[gang], state.checkpoint()
+        if any(each.stage.is_evicted or each in conflicting for each in gang.workers.values()):
+            continue
+        scopes, due = {scope: None for each in gang.present() for scope in each.scopes}, worker.due
+        state.cancel_departure(worker, time)
+        if any(any(state.broken_bookings(scope, FOR_CLAIMS, due)) for scope in scopes):
+            state.undo(checkpoint)
 
 
 def _is_irreplaceable(state: GridState, worker: WorkerInfo, leftovers: Leftovers) -> bool:

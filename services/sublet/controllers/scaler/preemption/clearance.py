@@ -93,7 +93,8 @@ class Clearances:
                 counted.setdefault(pool.key, set()).update(self._victims_by_size(state, pool, usable))
             elif usable < len(pool.claims):
                 limited.append(pool)
-                for booking in pool.claims[0 if is_gang else usable :][::-1]:
+                of_gang = [booking for part in pool.in_gang_with for booking in part.claims]
+                for booking in (of_gang if is_gang else pool.claims[usable:])[::-1]:
                     state.unbook(booking)
             claims[pool.key] += len(pool.claims)
         for pool in limited:
@@ -108,7 +109,8 @@ class Clearances:
             elif (heir := _heir_of(state, accounts, worker)) and heir.key not in counted:
                 cleared[worker.key] = heir.key
         state.undo(checkpoint)
-        return cleared
+        gangs = {gang: pool for key, pool in cleared.items() if (gang := state.workers[key].gang_pods)}
+        return cleared | {worker.key: pool for gang, pool in gangs.items() for worker in gang.present()}
 
     def _victims_by_size(self, state: GridState, pool: PoolInfo, pods: int) -> set[WorkerInfo]:
         """The claimant's victims that free enough for its first pods: on their nodes, and then in total."""

@@ -9,6 +9,7 @@ claim between two of its teams would hide what the department borrows, and outsi
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from sublet.controllers.scaler.cache.model import PoolInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -18,6 +19,7 @@ from sublet.controllers.scaler.preemption.accounts import (
     noticed_in_departments,
 )
 from sublet.controllers.scaler.preemption.inheritance import is_borrowed_to_the_last
+from sublet.controllers.scaler.preemption.victim_order import in_order_of_going
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
 from sublet.controllers.scaler.sizes import Size, at_least_zero, minus, plus, times, total
@@ -66,7 +68,7 @@ class DepartmentNotices:
             played.add(root)
             while worker := self._play_out(root)[1]:
                 self._state.cancel_departure(worker, time)
-                yield worker
+                yield from worker.with_its_gang()
 
     def usage_after_claims(self, team: TenantQuota) -> TrialUsage:
         """The usage in the team's tree once every notice has run out and every claim has its worker."""
@@ -86,19 +88,19 @@ class DepartmentNotices:
         """Let a tree's victims go one by one, until one is not borrowed."""
         state, usage = self._state, TrialUsage()
         awaited = self._count_collected(root, usage)
-        victims = [
-            (worker, claim, named_account(state, claim))
-            for worker, claim in noticed_in_departments(state)
-            if worker.pool.tenant.quota.path[-1] is root
-        ]
-        for worker, claim, account in sorted(victims, key=lambda each: (each[0].due, each[0].size)):
-            team = worker.pool.tenant.quota
-            if not usage.can_lose(team, worker.size, account):
-                return usage, worker
-            usage.add(team, worker.size, -1)
+        claims = {
+            w: claim for w, claim in noticed_in_departments(state) if w.pool.tenant.quota.path[-1] is root
+        }
+        for group in in_order_of_going(claims):
+            team, claim = group[0].pool.tenant.quota, claims[group[0]]
+            account = named_account(state, claim)
+            if not any(usage.can_lose(team, worker.size, account) for worker in group):
+                return usage, group[0]
+            for worker in group:
+                usage.add(team, worker.size, -1)
             shared = next((level for level in team.path[1:] if account and level in account.path), None)
             if shared is not None and claim.pool in awaited:
-                passed_on = tuple(map(min, worker.size, awaited[claim.pool]))
+                passed_on = tuple(map(min, reduce(plus, [each.size for each in group]), awaited[claim.pool]))
                 awaited[claim.pool] = minus(awaited[claim.pool], passed_on)
                 usage.add(shared, passed_on)
         return usage, None

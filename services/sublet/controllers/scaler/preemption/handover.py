@@ -64,20 +64,29 @@ def cancel_uninheritable(state: GridState, victims: VictimSelector, time: float)
     conflicting = conflicting_workers(state)
     for worker, claim in noticed:
         key = key_of_claim(claim)
-        if worker in conflicting:
+        if worker in conflicting or not worker.stage.is_noticed:
             continue
-        if key in wanting and not all(fits(worker.size, surplus[key, scope]) for scope in worker.scopes):
+        freed = _freed_by(state, worker.with_its_gang())
+        if key in wanting and not all(fits(size, surplus[key, scope]) for scope, size in freed.items()):
             continue
         relying = relying_on(state, victims.accounts, worker)
         heirs = [(pool, account) for pool, account in relying if (pool.key, department_of(account)) != key]
         if not heirs or any(_may_serve(state, victims, worker, _in_name_of(claim, *heir)) for heir in heirs):
             continue
         state.cancel_departure(worker, time)
-        for scope in worker.scopes:
-            surplus[key, scope] = minus(surplus[key, scope], worker.size)
+        for scope, size in freed.items():
+            surplus[key, scope] = minus(surplus[key, scope], size)
             while broken := list(state.broken_bookings(scope, FOR_CLAIMS)):
                 others = [booking for booking in broken if booking.pool.key != claim.pool]
                 state.unbook(max(others or broken, key=by_due))
+
+
+def _freed_by(state: GridState, workers: list[WorkerInfo]) -> dict[Scope, Size]:
+    freed: dict[Scope, Size] = {}
+    for worker in workers:
+        for scope in worker.scopes:
+            freed[scope] = plus(freed.get(scope, state.nothing), worker.size)
+    return freed
 
 
 def _may_serve(state: GridState, victims: VictimSelector, worker: WorkerInfo, claim: CapacityClaim) -> bool:

@@ -1,17 +1,20 @@
 """Pods that are not preemptible come first in their tenant's reservation, and are victims only beyond it."""
 
-from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo
+from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.sizes import Size, minus, times, total
 
 
 def unpreemptible_usage(tenant: TenantInfo) -> Size:
-    """What no notice could take from the tenant: those pods, and the reserved minimums of its other pools."""
+    """What no notice could take from the tenant: those pods with their gangs, and its reserved minimums."""
     sizes = [
         times(p.size, p.sizing.minimum if p.is_preemptible else p.workers.replicas - len(p.workers.noticed))
         for p in tenant.pools
         if p.sizing.minimum or not p.is_preemptible
     ]
+    for gang in tenant.gangs.values():
+        if gang.unpreemptible:
+            sizes += [w.size for w in gang.present() if w.pool.is_preemptible and not w.stage.is_noticed]
     return total(sizes, len(tenant.quota.used))
 
 
@@ -20,6 +23,15 @@ def is_shielded(pool: PoolInfo) -> bool:
     if pool.is_preemptible:
         return False
     return pool.tenant.quota.room_by_name(pool.size, minus(unpreemptible_usage(pool.tenant), pool.size)) > 0
+
+
+def is_shielded_by_its_gang(worker: WorkerInfo) -> bool:
+    """A gang with one pod that is not preemptible counts as one such pod."""
+    if worker.gang is None or worker.is_preemptible:
+        return False
+    tenant = worker.pool.tenant
+    whole = total([each.size for each in worker.with_its_gang()], len(worker.size))
+    return tenant.quota.room_by_name(whole, minus(unpreemptible_usage(tenant), whole)) > 0
 
 
 def is_contested(pool: PoolInfo, state: GridState) -> bool:

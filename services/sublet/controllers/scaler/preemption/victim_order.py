@@ -11,6 +11,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 
 from sublet.controllers.scaler.cache.model import WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
@@ -20,7 +21,15 @@ _IRRECOVERABLE_S = 1e9
 
 
 def priority_of(worker: WorkerInfo) -> tuple[bool, int, int]:
-    return not worker.pool.is_preemptible, worker.pool.spec.priority, worker.activity.priority
+    return not worker.is_preemptible, worker.pool.spec.priority, worker.activity.priority
+
+
+def in_order_of_going(victims: Iterable[WorkerInfo]) -> list[list[WorkerInfo]]:
+    """Group noticed workers by gang. Each group must be borrowed, at least in part, when its turn comes."""
+    groups: dict[str | WorkerInfo, list[WorkerInfo]] = {}
+    for worker in sorted(victims, key=attrgetter("due", "size")):
+        groups.setdefault(worker.gang if worker.gang and worker.gang_pods else worker, []).append(worker)
+    return sorted(groups.values(), key=lambda group: (group[0].due, len(group)))
 
 
 class VictimOrder:
@@ -29,6 +38,7 @@ class VictimOrder:
     def __init__(self, state: GridState, time: float) -> None:
         self._state = state
         self._time = time
+        self._work_of_gang: dict[str, float] = {}
 
     def inside_tenant(self, worker: WorkerInfo) -> tuple[bool, tuple[bool, int, int], float, str]:
         """The name only breaks ties."""
@@ -49,11 +59,19 @@ class VictimOrder:
         return self._between_tenants(worker, grace_s)[1] + grace_s
 
     def work_s(self, worker: WorkerInfo) -> float:
+        """What is lost with the worker, which for one of a gang is the work of them all."""
+        if worker.gang is None or worker.gang_pods is None:
+            work_s = self._own_work_s(worker)
+            return work_s if worker.allocation is None else work_s * self._gang_sizes[worker.allocation]
+        if worker.gang not in self._work_of_gang:
+            self._work_of_gang[worker.gang] = sum(map(self._own_work_s, worker.with_its_gang()))
+        return self._work_of_gang[worker.gang]
+
+    def _own_work_s(self, worker: WorkerInfo) -> float:
         """A worker that is only presumed busy counts as having worked ever since that presumption began."""
         activity = worker.activity
         work_s = activity.work_at(self._time) if activity.tasks else self._time - worker.idle_since
-        work_s += 0 if worker.pool.is_preemptible else _IRRECOVERABLE_S
-        return work_s if worker.allocation is None else work_s * self._gang_sizes[worker.allocation]
+        return work_s + (0 if worker.pool.is_preemptible else _IRRECOVERABLE_S)
 
     def _was_refused(self, worker: WorkerInfo) -> bool:
         return worker.pool.budget_refused_until > self._time

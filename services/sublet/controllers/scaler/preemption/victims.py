@@ -20,13 +20,14 @@ from enum import Enum
 from functools import cached_property, partial
 
 from sublet.controllers.framework.messages.departures import CapacityClaim, Trigger
-from sublet.controllers.scaler.cache.model import PoolInfo, TenantInfo, WorkerInfo
+from sublet.controllers.scaler.cache.model import GangPods, PoolInfo, TenantInfo, WorkerInfo
 from sublet.controllers.scaler.cache.state import GridState
 from sublet.controllers.scaler.calendar import AFTER_CLAIMS, EVER, FOR_CLAIMS, SOMEDAY
 from sublet.controllers.scaler.preemption.accounts import ClaimAccounts, claiming_pools, named_account
 from sublet.controllers.scaler.preemption.cancellation import cancel_unjustified, first_unborrowed
 from sublet.controllers.scaler.preemption.departments import DepartmentNotices
 from sublet.controllers.scaler.preemption.grounds import Ground
+from sublet.controllers.scaler.preemption.unpreemptible import is_shielded_by_its_gang
 from sublet.controllers.scaler.preemption.victim_order import VictimOrder
 from sublet.controllers.scaler.quota.claims import TrialUsage
 from sublet.controllers.scaler.quota.tenant import TenantQuota
@@ -57,6 +58,7 @@ class VictimSelector:
         self._by_victim_order: dict[TenantInfo, deque[WorkerInfo]] = {}
         self._by_task_count: dict[PoolInfo, deque[WorkerInfo]] = {}
         self._idle_pools: dict[CapacityTier, tuple[int, list[PoolInfo]]] = {}
+        self._protected_gangs: dict[GangPods, bool] = {}
         self._unhurried: dict[WorkerInfo, None] = {}
         """The workers of departments that this plan has removed for room, with a long termination grace."""
         self.kept: set[WorkerInfo] = set()
@@ -195,7 +197,13 @@ class VictimSelector:
         return not (is_stopped or self._is_protected(worker))
 
     def _is_protected(self, worker: WorkerInfo) -> bool:
-        return worker.budgeted or worker.protected_until > self._time
+        if worker.gang is None or (gang := worker.gang_pods) is None:
+            return worker.budgeted or worker.protected_until > self._time
+        if gang not in self._protected_gangs:
+            self._protected_gangs[gang] = any(
+                w.budgeted or w.protected_until > self._time for w in gang.present()
+            )
+        return self._protected_gangs[gang]
 
     def _has_surplus(self, pool: PoolInfo, requester: PoolInfo) -> bool:
         is_above_share = pool.below_share < 0 and pool is not requester
@@ -211,7 +219,9 @@ class VictimSelector:
 
     def notice(self, worker: WorkerInfo, claim: CapacityClaim, ground: Ground | None = None) -> bool:
         ground = ground or Ground(named_account(self._state, claim))
-        if not (worker.stage.is_noticed or ground.covers(worker.pool)):
+        if not (
+            worker.stage.is_noticed or (ground.covers(worker.pool) and not is_shielded_by_its_gang(worker))
+        ):
             return False
         if worker.killed_at is not None and worker.killed_at > self._state.notice_due(claim):
             return False
@@ -223,7 +233,8 @@ class VictimSelector:
         if not tenant.quota.levels_against(named_account(state, claim)):
             return False
         state.serve_notice(worker, claim)
-        self._departments.watch(worker)
+        for each in worker.with_its_gang():
+            self._departments.watch(each)
         if first_unborrowed(tenant) is None and self._departments.first_unjustified(tenant.quota) is None:
             return True
         state.undo(checkpoint)

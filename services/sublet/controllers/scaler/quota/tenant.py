@@ -298,13 +298,14 @@ class TenantQuota:
                 return False
         return bool(levels) and (not above_share or exceeds(self.used_after_notices, self._share, size))
 
-    def first_unborrowed(self, sizes: Iterable[Size]) -> int | None:
-        """If workers of these sizes go one by one, the index of the first that is no longer borrowed."""
+    def first_unborrowed(self, groups: Iterable[Sequence[Size]]) -> int | None:
+        """If these groups of workers go one by one, the index of the first that has no borrowed worker."""
         usage = self.usage.copy()
-        for index, size in enumerate(sizes):
-            if not self.borrows_with(size, usage):
+        for index, sizes in enumerate(groups):
+            if not any(self.borrows_with(size, usage) for size in sizes):
                 return index
-            usage.add(self.group_of(size), size, -1)
+            for size in sizes:
+                usage.add(self.group_of(size), size, -1)
         return None
 
     # Shares and limits

@@ -40,7 +40,8 @@ class _Waiting:
         for part in whole.parts:
             part.most_workers = UNLIMITED
         running = whole.replicas - whole.dedicated - seats + seated
-        return cls(pool, pods, seated, running, len(pods.gated) - seated if can_run else 0)
+        waiting = len(pods.gated) - seated if can_run and not pods.in_gangs else 0
+        return cls(pool, pods, seated, running, waiting)
 
     def ranks(self) -> Iterator[int]:
         return islice(self.pods.gated, self.seated, self.seated + self.allowed)
@@ -55,6 +56,8 @@ def review_queues(tenant: TenantInfo, state: GridState) -> None:
     sets = [_Waiting.of(pool, pool.pods) for pool in tenant.pools if pool.pods and pool.is_first]
     for each in sets:
         each.pods.limit = None
+        if each.pods.behind is not None:
+            each.limit_to(max(0, bisect_left(each.pods.gated, each.pods.behind) - each.seated), "BehindGang")
     guarded = [each for each in sets if not each.pods.preemptible and is_contested(each.pool, state)]
     if guarded:
         _limit_to_reservation(tenant, guarded)
@@ -76,6 +79,8 @@ def _in_order(sets: Iterable[_Waiting]) -> Iterator[tuple[int, int]]:
 def _limit_to_reservation(tenant: TenantInfo, sets: Sequence[_Waiting]) -> None:
     """A pod that does not fit is passed over, or a notebook that never ends could hold up all later ones."""
     used, allowed = unpreemptible_usage(tenant), [0] * len(sets)
+    if tenant.awaited_unpreemptible:
+        used = plus(used, tenant.awaited_unpreemptible)
     heads = [(rank, index) for index, each in enumerate(sets) for rank in islice(each.ranks(), 1)]
     heapq.heapify(heads)
     for part in (part for each in sets for part in each.pool.whole.parts):
@@ -94,7 +99,8 @@ def _limit_to_reservation(tenant: TenantInfo, sets: Sequence[_Waiting]) -> None:
 
 
 def _limit_to_maximum(sets: Sequence[_Waiting], most: int) -> None:
-    room = max(0, most - sum(each.running + each.pool.whole.dedicated for each in sets))
+    awaited = sum(part.sizing.awaited for each in sets for part in each.pool.whole.parts)
+    room = max(0, most - awaited - sum(each.running + each.pool.whole.dedicated for each in sets))
     if room < sum(each.allowed for each in sets):
         allowed = [0] * len(sets)
         for _, index in islice(_in_order(sets), room):

@@ -33,25 +33,29 @@ class PodWaitExplainer:
         seats = sum(worker.is_seat and worker.stage.is_replica for worker in pool.whole.unbound())
         if len(pods.gated) <= seats:
             return None
-        if hopeless := self._why_never(pool):
+        if hopeless := self.why_never(pool):
             return PodWait(*hopeless, is_hopeless=True)
         tenant, name = pool.tenant.name, name_of(pool_of(pool.key))
         if pool.paused:
             return PodWait("Paused", f"Pool {name} or its grid is paused.")
+        if pods.in_gangs:
+            return PodWait("GangWaiting", "The pod waits until all the pods of its gang exist and have room.")
+        if pods.limit == "BehindGang":
+            return PodWait(pods.limit, f"An earlier gang of Pool {name} gets the room first.")
         if pods.limit == "MaxReplicas":
             return PodWait(pods.limit, f"Pool {name} runs as many pods as its maxReplicas allows.")
         if pods.limit:
             taken = f"other such pods and the minimums of its Pools have the reservation of Tenant {tenant}"
             return PodWait(pods.limit, f"The pod is not preemptible, and {taken}. {_MAKE_PREEMPTIBLE}")
         if pool.whole.claims:
-            return PodWait("Reclaiming", self._what_is_reclaimed(pool))
+            return PodWait("Reclaiming", self.what_is_reclaimed(pool))
         if summary.reason in ("ShareReached", "AwaitingShare", "NoRoom", "ScalingUp", "HasAllItWants"):
             uses = f"The reservation of Tenant {tenant} has no room left for the pod, so it waits to borrow."
             return PodWait("AwaitingShare", f"{uses} {self._who_has_the_room(pool)}".rstrip())
         cause = summary.message.removeprefix(f"Pool {pool_of(pool.key)}: ")
         return PodWait(summary.reason, f"{cause[0].upper()}{cause[1:]}")
 
-    def _why_never(self, pool: PoolInfo) -> tuple[str, str] | None:
+    def why_never(self, pool: PoolInfo) -> tuple[str, str] | None:
         state, parts, quota = self._grid.state, pool.whole.parts, pool.tenant.quota
         grid, requests = f"Grid {self._grid.policy.name}", self._requests(pool)
         if not self._grid.elastic and (resource := self._grid.flavors.unoffered_to(pool)):
@@ -85,7 +89,7 @@ class PodWaitExplainer:
         named = [f"{format_quantity(name, n / ONE)} {name}" for name, n in amounts if n and name != "pods"]
         return " and ".join(named) or "a pod slot"
 
-    def _what_is_reclaimed(self, pool: PoolInfo) -> str:
+    def what_is_reclaimed(self, pool: PoolInfo) -> str:
         noticed = (worker for each in self._grid.state.dirty.pools for worker in each.workers.noticed)
         claims = [
             (w.claim.deadline, w.pool.tenant.name) for w in noticed if w.claim and w.claim.pool == pool.key

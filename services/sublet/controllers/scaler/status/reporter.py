@@ -14,7 +14,9 @@ from sublet.controllers.framework.store import Store, keep_only
 from sublet.controllers.scaler.cache.grid import GridCache
 from sublet.controllers.scaler.cache.model import PodQueue, PoolInfo, TenantInfo
 from sublet.controllers.scaler.cache.state import GridState
+from sublet.controllers.scaler.gangs.scheduler import GangScheduler
 from sublet.controllers.scaler.pod_health.monitor import HealthMonitor
+from sublet.controllers.scaler.status.gangs import GangWaits
 from sublet.controllers.scaler.status.pod_sets import PodWaitExplainer, summary_of_sets
 from sublet.controllers.scaler.status.pools import PoolExplainer
 from sublet.controllers.scaler.status.waits import ReservationWaits, missing_workers
@@ -26,6 +28,7 @@ class StatusReporter:
         self._monitor = monitor
         self._explainer = PoolExplainer(cache, monitor)
         self._blockers: dict[str, OperatorWarning | None] = {}
+        self._gang_waits = GangWaits()
         self.waits = ReservationWaits(store)
         self.reservations = ReplicatedTable(store.table("reservations", ReservationStatus))
         self.summaries = ReplicatedTable[PoolSummary]()
@@ -38,6 +41,7 @@ class StatusReporter:
 
     def forget_deleted(self) -> None:
         policy = self._cache.policy
+        self._gang_waits = GangWaits()
         keep_only(set(self._cache.planned_keys()), self._blockers, self.waits.rows)
         for key in self.pod_waits.rows.keys() - self._cache.pod_sets.keys():
             self.pod_waits.put(key, None)
@@ -72,6 +76,11 @@ class StatusReporter:
                 each for tenant in grid.state.dirty.tenants for each in selector_pools.get(tenant, ())
             ):
                 self.summaries.put(each.key, summary_of_sets(sets[each.key], capacity))
+
+    def explain_gangs(self, grid: GridCache, gangs: GangScheduler) -> None:
+        waits = self._gang_waits.changes(PodWaitExplainer(self._cache, grid), grid, gangs)
+        for key, wait in waits.items():
+            self.pod_waits.put(key, wait)
 
     def count_waits(self, state: GridState, gangs: Mapping[PoolInfo, int], now: Now) -> float | None:
         """`gangs` are each pool's waiting dedicated workers. Return when the next wait becomes overdue."""

@@ -31,10 +31,11 @@ class Admissions(KeyedReconciler):
         cache = self._cache
         for key, before in changes.worker_pods.items():
             seen = cache.worker_pods.get(key)
-            if (before and before.own) or (seen and seen.own):
-                self._observe_pod(key, before, seen)
+            if _single(before) or _single(seen):
+                self._observe_pod(key, _single(before), _single(seen))
         for key in (*changes.seats, *changes.departures):
-            if (seat := cache.seats.get(key) or changes.seats.get(key)) and seat.pool != pool_of(seat.pool):
+            seat = cache.seats.get(key) or changes.seats.get(key)
+            if seat and seat.pool != pool_of(seat.pool) and seat.member is None:
                 self._observe_seat(key, seat.pool)
         self._sets.update((key, None) for key in (*changes.shapes, *changes.pod_sets) if key in self._waiting)
 
@@ -45,9 +46,8 @@ class Admissions(KeyedReconciler):
         return super().reconcile(now)
 
     def _observe_pod(self, key: str, before: WorkerPod | None, seen: WorkerPod | None) -> None:
-        if before and before.own:
+        if before:
             self._leave_queue(key, before)
-        seen = seen if seen and seen.own else None
         waits = seen is not None and self._cache.is_waiting(seen)
         if seat := self._seat_of.get(key):
             is_same = (
@@ -115,3 +115,7 @@ class Admissions(KeyedReconciler):
         if seat in self._cache.seats:
             self._given_up.add(seat)
             self._outputs.append(ActuationFailure(seat, "empty"))
+
+
+def _single(seen: WorkerPod | None) -> WorkerPod | None:
+    return seen if seen and seen.own and not seen.own.gang else None

@@ -2,6 +2,7 @@
 
 from sublet.controllers.workloads.interface import WorkloadDriver, WorkloadKind
 from sublet.controllers.workloads.own_pods.admissions import Admissions
+from sublet.controllers.workloads.own_pods.gangs import GangAdmissions
 
 OWN_PODS = WorkloadKind(
     target_kind="Pod",
@@ -10,5 +11,5 @@ OWN_PODS = WorkloadKind(
     has_rollouts=False,
     targets_in=lambda delta: {},
     target_of=lambda pod: None,
-    driver=lambda cache, store, refresh_statuses: WorkloadDriver([Admissions(cache)]),
+    driver=lambda cache, store, refresh_statuses: WorkloadDriver([Admissions(cache), GangAdmissions(cache)]),
 )
