@@ -31,3 +31,13 @@ def test_a_misspelt_extended_resource_is_named(sublet):
 
     assert 'name nvidia.com/gpus. Did you mean "nvidia.com/gpu"?' in warning("nvidia.com/gpus")
     assert warning("nvidia.com/gpu") == warning("amd.com/gpu") == ""
+
+
+def test_a_selector_whose_pods_all_go_to_an_earlier_pool_is_named(sublet):
+    labels = {"all-ml": {"team": "ml"}, "training": {"team": "ml", "stage": "train"}}
+    pools = [
+        document("Pool", name, "x", tenant="a", selector={"matchLabels": it}) for name, it in labels.items()
+    ]
+    objects = [document("Grid", "main"), document("Tenant", "a"), *pools]
+    Path("own.yaml").write_text("\n---\n".join(map(json.dumps, objects)))
+    assert "Pool x/training: Pool all-ml comes first by name" in sublet("validate own.yaml").stderr

@@ -23,6 +23,7 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
 
     from sublet.adapters.files.policy import read_policy
     from sublet.api.policy.overbooking import overbooked_by_schedules
+    from sublet.api.policy.shadowing import shadowed_pools
 
     policy = read_policy(*files, check=lambda policy: overbooked_by_schedules(policy, start or now()))
     known = {name.partition("@")[0] for grid in policy.grids for name in grid.spec.capacity}
@@ -30,6 +31,8 @@ def validate(files: tuple[Path, ...], start: float | None) -> None:
     for tenant in policy.tenants:
         for warning in (*_warnings(tenant, policy), *_misspelt_resources(tenant, known)):
             click.echo(f"Warning: Tenant {tenant.name}: {warning}", err=True)
+    for pool, warning in shadowed_pools(policy):
+        click.echo(f"Warning: Pool {pool.metadata.namespace}/{pool.name}: {warning}", err=True)
     counts = {"grid": len(policy.grids), "tenant": len(policy.tenants), "pool": len(policy.pools)}
     if policy.headrooms:
         counts = (counts if policy.grids else {}) | {"headroom": len(policy.headrooms)}

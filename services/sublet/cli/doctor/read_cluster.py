@@ -13,14 +13,18 @@ from urllib.parse import quote
 from sublet.adapters.cluster.kubernetes.http import paths
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, StatusError
 from sublet.adapters.cluster.kubernetes.http.paths import POLICY_KINDS
-from sublet.adapters.cluster.kubernetes.read.objects import gates_with_own, read_pod
+from sublet.adapters.cluster.kubernetes.read.objects import gates_with_own, has_gate, read_pod
 from sublet.adapters.cluster.kubernetes.watch.reflector import key_of, pages
-from sublet.api.policy import Policy
+from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS
+from sublet.api.policy import Policy, Pool
+from sublet.api.policy.shadowing import labels_matching
 from sublet.cli.doctor.checks.permissions import REVIEWING, needed_by
 from sublet.cli.doctor.checks.policy import validate_policy
 from sublet.cli.doctor.checks.references import CLAIM, pull_secrets_of, required_by
 from sublet.cli.doctor.snapshot import OWN_LABEL, ClusterSnapshot, PoolWorkload, RbacRule, Reference
 from sublet.controllers.framework.cluster import ClusterError, Pod
+from sublet.controllers.observer.workers.own_pods import OwnPods
+from sublet.controllers.observer.workers.shapes import ShapeLearner
 
 _LISTS = {
     "Node": paths.NODES_PATH,
@@ -34,6 +38,14 @@ _LISTS = {
     "ScaledObject": "/apis/keda.sh/v1alpha1/scaledobjects",
     "VerticalPodAutoscaler": "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers",
 }
+_LOCAL_QUEUES = [f"/apis/kueue.x-k8s.io/{version}/localqueues" for version in ("v1beta2", "v1beta1")]
+_RESTRICTED = {
+    "allowPrivilegeEscalation": False,
+    "runAsNonRoot": True,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+"""A container with this security context meets every Pod Security Standard."""
 _CRDS_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _MAX_CONCURRENT = 8
@@ -57,7 +69,16 @@ async def read_cluster(connection: ApiConnection, policy: Policy | None, time: f
             snapshot.lists.pop(kind, None)
     snapshot.policy = policy or validate_policy(snapshot.policy_objects, time)[0]
     snapshot.workloads = _workloads_in(snapshot)
+    snapshot.selected = _selected_in(snapshot)
 
+    if selecting := [pool for pool in snapshot.policy.pools if pool.spec.selector]:
+        await reader.run(
+            [
+                ("list Namespace objects", reader.objects("Namespace", paths.NAMESPACES_PATH)),
+                ("list LocalQueue objects", reader.local_queues()),
+                *(("try a pod in a dry run", reader.try_own_pod(pool)) for pool in selecting),
+            ]
+        )
     await reader.run(("try a pod in a dry run", reader.try_pod(each)) for each in snapshot.workloads.values())
     await reader.run((f"get {each.kind} objects", reader.referenced(each)) for each in _references(snapshot))
     await reader.run(
@@ -109,6 +130,11 @@ class _Reader:
         is_served = path.rpartition("/")[2] in (each["name"] for each in served["resources"])
         self.snapshot.lists[kind] = [item async for item in self._items(path)] if is_served else []
 
+    async def local_queues(self) -> None:
+        for path in _LOCAL_QUEUES:
+            if not self.snapshot.all("LocalQueue"):
+                await self.objects("LocalQueue", path)
+
     async def crds(self) -> None:
         if not self.snapshot.policy_is_file:
             names = [f"{kind.lower()}s.sublet.dev" for kind in POLICY_KINDS]
@@ -139,12 +165,28 @@ class _Reader:
             created = await self.connection.request("POST", path, pod, query={"dryRun": "All"})
             workload.admitted = created["spec"]
         except StatusError as error:
-            is_the_callers_fault = 'cannot create resource "pods"' in str(error)
-            if is_the_callers_fault or error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS):
+            if _is_no_verdict(error):
                 raise
             # The pool's own workers may be what fills a quota, which `check_quotas` works out.
             if "exceeded quota" not in str(error):
                 workload.refusal = str(error)
+
+    async def try_own_pod(self, pool: Pool) -> None:
+        """Create a pod that the Pool selects in a dry run, to see whether the webhook gates it."""
+        if pool.spec.selector is None or (labels := labels_matching(pool.spec.selector)) is None:
+            return
+        container = {"name": "trial", "image": DEFAULT_PLACEHOLDERS.image, "securityContext": _RESTRICTED}
+        pod = {"metadata": {"generateName": "trial-", "labels": labels}, "spec": {"containers": [container]}}
+        path = paths.pods_path(pool.metadata.namespace)
+        try:
+            if not has_gate(
+                (await self.connection.request("POST", path, pod, query={"dryRun": "All"}))["spec"]
+            ):
+                self.snapshot.ungated_trials.add(pool.key)
+        except StatusError as error:
+            # The pod is made up, so a rule that refuses it says nothing of the tenant's pods.
+            if _is_no_verdict(error):
+                raise
 
     async def referenced(self, reference: Reference) -> None:
         kind, namespace, name = reference
@@ -174,6 +216,23 @@ class _Reader:
             if error.code == HTTPStatus.FORBIDDEN:
                 raise
             self.snapshot.metrics_fault = f"The metrics API cannot be read. {error}"
+
+
+def _is_no_verdict(error: StatusError) -> bool:
+    """Whether the request for a pod failed before admission had a look at it."""
+    is_the_callers_fault = 'cannot create resource "pods"' in str(error)
+    return is_the_callers_fault or error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+def _selected_in(snapshot: ClusterSnapshot) -> dict[str, list[Pod]]:
+    workers = {pod.uid for workload in snapshot.workloads.values() for pod in workload.pods}
+    own_pods = OwnPods(ShapeLearner())
+    own_pods.begin_resync(snapshot.policy, set())
+    selected: dict[str, list[Pod]] = {}
+    for pod in snapshot.pods:
+        if pod.uid not in workers and (pool := own_pods.pool_of(pod)):
+            selected.setdefault(pool, []).append(pod)
+    return selected
 
 
 def _workloads_in(snapshot: ClusterSnapshot) -> dict[str, PoolWorkload]:

@@ -120,6 +120,10 @@ class ClusterSnapshot:
     policy_is_file: bool = False
     workloads: dict[str, PoolWorkload] = field(default_factory=dict)
     """By the pool's key."""
+    selected: dict[str, list[Pod]] = field(default_factory=dict)
+    """By the key of a Pool with a selector, its pods."""
+    ungated_trials: set[str] = field(default_factory=set)
+    """The keys of such Pools whose pod got no gate in a dry run."""
     referenced: dict[Reference, Json | None] = field(default_factory=dict)
     """`None` marks a missing object. Of a Secret or ConfigMap, only the names of its keys are kept."""
     denied: dict[tuple[str, str], set[RbacRule]] = field(default_factory=dict)

@@ -35,10 +35,13 @@ class NamespaceKeeper:
     _marks: dict[str, NamespaceMark] = field(default_factory=dict, init=False)
     _sweep_at: dict[str, float] = field(default_factory=dict, init=False)
     _outage_sweep_at: float = field(default=0, init=False)
+    _has_listed: bool = field(default=False, init=False)
 
     async def mark(self) -> None:
         if (policy := self.policy_in_force()) is None:
-            self._marks, self._sweep_at = {}, {}
+            self._marks, self._sweep_at, self._has_listed = {}, {}, False
+            return
+        if self._has_listed and not (self._marks or policy.selector_pools_in):
             return
         found, marks = await marks_of(self.connection, self.installation), {}
         for name in sorted(found.keys() | policy.selector_pools_in.keys()):
@@ -54,6 +57,7 @@ class NamespaceKeeper:
         # A Pool that is deleted and applied again returns before the sweep, so its pods keep waiting.
         kept = {name: at for name, at in self._sweep_at.items() if marks.get(name) == self._marks[name]}
         self._marks, self._sweep_at = marks, dict.fromkeys(marks, self.clock() + SWEEP_EVERY_S) | kept
+        self._has_listed = True
 
     async def let_go(self) -> None:
         if self.is_outage():

@@ -46,11 +46,18 @@ def check_nodes(snapshot: ClusterSnapshot) -> Iterator[Finding]:
         for workload in snapshot.workloads.values():
             if policy.grid_of[workload.pool.spec.tenant] is grid:
                 yield from _without_a_node(workload, grid, own, available)
+        for pool in (each for each in policy.pools if each.spec.selector):
+            labels = pool.spec.node_selector
+            if policy.grid_of[pool.spec.tenant] is grid and not any(selects(labels, n.labels) for n in own):
+                message = f"Its pods can run nowhere. No node of its Grid has the labels {_labels(labels)}."
+                fix = "Correct the Pool's nodeSelector, or label the nodes."
+                yield Finding("error", "NoNodeFits", subject_of(pool), message, fix)
 
 
 def _available(nodes: list[Node], snapshot: ClusterSnapshot) -> FreeByNode:
     available = {node.name: Counter(node.allocatable) for node in nodes}
     workers = {pod.uid for workload in snapshot.workloads.values() for pod in workload.pods}
+    workers.update(pod.uid for pods in snapshot.selected.values() for pod in pods)
     for pod in snapshot.pods:
         if pod.node in available and not (pod.uid in workers or pod.seat or pod.placeholder or pod.ended):
             available[pod.node] -= Counter(pod.requests)

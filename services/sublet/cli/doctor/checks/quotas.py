@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
+from sublet.adapters.cluster.kubernetes.http.connection import Json
 from sublet.adapters.cluster.kubernetes.read.requests import read_amounts
 from sublet.adapters.display.text import counted
 from sublet.api.policy import Tenant
@@ -39,8 +41,35 @@ def check_quotas(snapshot: ClusterSnapshot) -> Iterator[Finding]:
                 findings.append(_finding(workload, wanted, limit))
             elif wanted:
                 parts[namespace] = 1
+        for namespace in sorted({pool.metadata.namespace for pool in pools if pool.spec.selector}):
+            part, finding = min(
+                _short_quotas(tenant, namespace, snapshot), default=(1, None), key=itemgetter(0)
+            )
+            parts[namespace] = max(parts[namespace], part)
+            findings += [finding] if finding else []
         if sum(parts.values()) < 1:
             yield from findings
+
+
+def _short_quotas(
+    tenant: Tenant, namespace: str, snapshot: ClusterSnapshot
+) -> Iterator[tuple[float, Finding]]:
+    """A tenant's own pods have any size, so each item is compared with the reservation itself."""
+    reserved = thousandths(with_totals(tenant.spec.reserved_at_most, ()))
+    for quota in filter(_is_unscoped, snapshot.all("ResourceQuota", namespace)):
+        for item, hard in read_amounts(quota["spec"].get("hard")).items():
+            if hard < (wanted := reserved.get(resource := item.removeprefix("requests."), 0)):
+                message = (
+                    f"It reserves {amount_of(resource, wanted)}, but the {item} of ResourceQuota "
+                    f"{namespace}/{quota['metadata']['name']} allows {amount_of(resource, hard)}."
+                )
+                fix = "Raise or delete that quota. Gated pods count against it too, so it limits the queue."
+                subject = f"Tenant {tenant.name}"
+                yield hard / wanted, Finding("error", "QuotaBelowReservation", subject, message, fix)
+
+
+def _is_unscoped(quota: Json) -> bool:
+    return not (quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
 
 
 def _reserved_workers(workload: PoolWorkload, tenant: Tenant) -> int:
@@ -57,11 +86,9 @@ def _limits(
 ) -> Iterator[_Limit]:
     namespace = workload.pool.metadata.namespace
     charge = _charge(workload)
-    for quota in snapshot.all("ResourceQuota", namespace):
+    for quota in filter(_is_unscoped, snapshot.all("ResourceQuota", namespace)):
         spec = quota["spec"]
         used = read_amounts(quota.get("status", {}).get("used"))
-        if spec.get("scopes") or spec.get("scopeSelector"):
-            continue
         for item, hard in read_amounts(spec.get("hard")).items():
             if charge[item]:
                 own = sum(

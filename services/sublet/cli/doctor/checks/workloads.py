@@ -37,7 +37,9 @@ def check_orphans(snapshot: ClusterSnapshot) -> Iterator[Finding]:
         for each in snapshot.all("Pool")
     }
     for deployment in snapshot.all("Deployment"):
-        if read_deployment(deployment).gated and (key := key_of(deployment)) not in targets:
+        seen, key = read_deployment(deployment), key_of(deployment)
+        labels = deployment["spec"]["template"]["metadata"].get("labels", {})
+        if seen.gated and key not in targets and not snapshot.policy.selecting(seen.namespace, labels):
             message = "It has Sublet's scheduling gate but no Pool, so its new pods do not start."
             fix = f"Create its Pool, or hand it back with `sublet release --deployment {key}`."
             yield Finding("error", "GatedWithoutPool", f"Deployment {key}", message, fix)
