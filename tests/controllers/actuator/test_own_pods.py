@@ -7,7 +7,8 @@ import pytest
 
 from sublet.api.events import Eviction
 from sublet.controllers.actuator.pods.wait_events import EVENTS_PER_S, PATIENCE_S
-from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent
+from sublet.controllers.framework.cluster import CallResult, Evict, PostEvent, SetDeadline
+from sublet.controllers.framework.cluster.objects import GANG
 from sublet.controllers.observer.workers import own_pods as observer
 from tests.own_pods import PodScenario, own_pods
 from tests.scenario import GRACE, tenant
@@ -61,6 +62,14 @@ def test_a_pod_has_its_deadline_from_its_notice_until_its_eviction(noticed):
     assert noticed.times(Eviction) == [100.5 + GRACE]
     evictions = [(call.name, call.deadline) for _, call in noticed.calls if isinstance(call, Evict)]
     assert evictions == [(notice.worker, 100 + GRACE)]
+
+
+def test_with_no_grace_the_eviction_itself_brings_the_deadline(grid):
+    grid.store("Grid", "main", {"capacity": {"cpu": 8}, "grace": 0}, generation=2)
+    grid.store("Pool", "b", {"tenant": "b", **own_pods("b")[1]}, generation=2)
+    grid.create("a", 8).run(until=100).create("b").run(until=200)
+    calls = [(type(call), call.deadline) for _, call in grid.calls if isinstance(call, Evict | SetDeadline)]
+    assert calls == [(Evict, 100)]
 
 
 def test_the_deadline_goes_with_the_notice_and_a_new_notice_brings_a_new_one(noticed):
@@ -135,6 +144,19 @@ def test_a_pod_with_another_gate_is_told_that_sublet_waits_for_it(grid):
     grid.create("a").change_pod("a-1", has_other_gates=True).run(until=10)
     assert grid.told() == [(PATIENCE_S, "OtherSchedulingGates")]
     assert grid.change_pod("a-1", has_other_gates=False).run(until=20).running("a") == ["a-1"]
+
+
+def test_the_pods_of_a_gang_are_told_what_the_gang_waits_for(grid):
+    grid.create("a", 2, labels={GANG: "mpi"}, gang_size=3).run(until=10)
+    assert grid.told() == [(PATIENCE_S, "GangIncomplete")] * 2
+
+
+def test_a_mistyped_annotation_is_told_to_its_pod_even_if_that_runs(grid):
+    grid.create("a", mistakes=("It is mistyped.",)).run(until=100)
+    assert (grid.posted_events("Pod", "a-1"), grid.running("a")) == (
+        [("InvalidAnnotation", "It is mistyped.")],
+        ["a-1"],
+    )
 
 
 def test_the_statuses_count_the_pods_that_wait(grid):

@@ -50,7 +50,7 @@ def run_embedded(
 
 def _greeting(policy: Policy, command: Sequence[str], listener: socket, page: socket | None) -> str:
     url = url_of(listener)
-    tenants = [name for name in policy.tenant_named if name not in policy.children_of]
+    tenants = [name for name in policy.tenant_named if policy.task_pools_of[name]]
     flags = [f"--gateway {url}"] if url != f"http://{DEFAULT_ADDRESS}" else []
     flags += [f"--tenant {tenants[0]}"] if tenants and "default" not in tenants else []
     shown = f"Its live page is at {url_of(page)}.\n" if page else ""

@@ -147,8 +147,8 @@ class MoveFilter:
 
 def why_worker_stays(cache: Cache, worker: str) -> str | None:
     worker_pod = cache.worker_pods[worker]
-    if worker_pod.allocation is not None or worker_pod.pod.job is not None:
-        return "was started for one task"
     if (own := worker_pod.own) and (own.gang or not own.preemptible):
         return "is in a gang" if own.preemptible else "is not preemptible"
+    if worker_pod.allocation is not None or worker_pod.pod.job is not None:
+        return "was started for one task"
     return "is in a paused pool" if cache.is_paused(cache.pool_for(worker_pod.pool)) else None

@@ -88,19 +88,21 @@ class DepartureReconciler(KeyedReconciler):
             return call
         if worker_pod and departure and not worker_pod.pod.gated and key not in self._given_up:
             call = self._call_for(key, worker_pod, departure, now)
-        return self._with_deadline(key, worker_pod.pod, call) if worker_pod and worker_pod.own else call
+        return self._with_deadline(key, worker_pod.pod, call, now) if worker_pod and worker_pod.own else call
 
     def _last_word(self, key: str) -> Call | None:
         pod = self._disowned.get(key)
         return SetDeadline(pod.namespace, pod.name, pod.uid, None) if pod else None
 
-    def _with_deadline(self, key: str, pod: Pod, call: Call | None) -> Call | None:
+    def _with_deadline(self, key: str, pod: Pod, call: Call | None, now: Now) -> Call | None:
         """A tenant's own pod learns of its notice from an annotation, and an eviction brings one along."""
         deadline = self._deadline_of(key)
         if isinstance(call, Evict):
             since = self._cache.departures[key].since
             return replace(call, deadline=math.floor(since) if deadline is None else deadline)
-        if call is None and pod.deadline != deadline and pod.killed_at is None:
+        # With no grace, a patch of its own would only delay the eviction.
+        is_imminent = deadline is not None and deadline <= now.time and key in self._cache.clearances
+        if call is None and pod.deadline != deadline and pod.killed_at is None and not is_imminent:
             return SetDeadline(pod.namespace, pod.name, pod.uid, deadline)
         return call
 

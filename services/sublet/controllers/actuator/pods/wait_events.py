@@ -35,7 +35,7 @@ _OTHER_GATES = PodWait(
 
 class _TopicKey(NamedTuple):
     pods_of: str
-    """The key of a pod set or of a Pool."""
+    """The key of a pod set, a gang or a Pool."""
     word: PodWait | None = None
     """What to say, unless the scaler's report has that."""
 
@@ -77,8 +77,8 @@ class WaitEvents(Reconciler):
                 if not (is_same_pod and key in old):
                     self._join(key, pod, now)
                     changed[key] = None
-        for pod_set in changes.pod_waits:
-            topic, word = self._topics.get(key := _TopicKey(pod_set)), cache.pod_waits.get(pod_set)
+        for pods_of in changes.pod_waits:
+            topic, word = self._topics.get(key := _TopicKey(pods_of)), cache.pod_waits.get(pods_of)
             if topic and topic.word != word:
                 topic.word, topic.changed_at, changed[key] = word, now.time, None
         for key in changed:
@@ -118,11 +118,14 @@ class WaitEvents(Reconciler):
     def _topics_of(self, seen: WorkerPod | None) -> list[_TopicKey]:
         if seen is None or seen.own is None or seen.pod.killed_at is not None:
             return []
-        keys = []
+        mistakes = (PodWait("InvalidAnnotation", each, is_hopeless=True) for each in seen.own.mistakes)
+        keys = [_TopicKey(seen.pool, word) for word in mistakes]
         if seen.pod.gated and seen.pod.has_other_gates:
             keys.append(_TopicKey(seen.pool, _OTHER_GATES))
+        elif seen.pod.gated and seen.own.pod_set is None:
+            keys.append(_TopicKey(seen.pool, _too_many_sets(seen.pool)))
         elif seen.pod.gated:
-            keys.append(_TopicKey(seen.planned_as, None if seen.own.pod_set else _too_many_sets(seen.pool)))
+            keys.append(_TopicKey(seen.waits_as))
         return keys
 
     def _join(self, key: _TopicKey, pod: str, now: Now) -> None:

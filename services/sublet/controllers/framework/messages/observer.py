@@ -55,6 +55,7 @@ class OwnPod:
     preemptible: bool = True
     gang: str | None = None
     gang_size: int | None = None
+    mistakes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

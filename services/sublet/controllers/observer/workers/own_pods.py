@@ -124,6 +124,7 @@ class OwnPods:
             profile.preemptible,
             profile.labels.get(GANG),
             profile.gang_size,
+            mistakes=profile.mistakes,
         )
         started_at = member.started_at if pod.started_at is None else pod.started_at
         runs = started_at is not None
