@@ -11,7 +11,9 @@ from sublet.adapters.cluster.kubernetes.http.connection import StatusError
 from sublet.adapters.cluster.kubernetes.read.events import EVENTS_PATH
 from sublet.adapters.cluster.kubernetes.watch import deltas as watch_deltas
 from sublet.adapters.cluster.kubernetes.watch import reflector
+from sublet.adapters.cluster.kubernetes.watch.caches import PodCache
 from sublet.adapters.cluster.kubernetes.watch.deltas import watch
+from sublet.controllers.framework.cluster import Pod
 
 
 @pytest.fixture
@@ -69,6 +71,27 @@ async def test_pods_gather_only_until_a_deployment_changes_or_the_reader_is_in_a
             deltas, lambda delta: f"{real.namespace}/next" in {**delta.pods, **delta.deployments}
         )
     assert not seen[-1].full
+
+
+async def test_a_gated_pod_ends_the_gathering(real, connection, monkeypatch):
+    monkeypatch.setattr(watch_deltas, "GATHER_FOR_EACH_POD_S", 3600)
+    monkeypatch.setattr(watch_deltas, "LONGEST_GATHER_S", 3600)
+    async with watch(connection) as deltas:
+        await anext(deltas)
+        real.plane.create(manifests.pod(real.namespace, "plain", nodeSelector={"no-such": "node"}))
+        await anext(deltas)
+        real.plane.create(manifests.pod(real.namespace, "first", gated=True))
+        await deltas_until(deltas, lambda delta: f"{real.namespace}/first" in delta.pods)
+
+
+def test_the_later_gated_pods_of_a_burst_gather():
+    pods, urgent = PodCache(lambda pod: None), []
+    for name in ("first", "second", None, "after-a-lull"):
+        if name:
+            pods.put(name, Pod("default", name, name, {}, gated=True))
+        urgent.append(pods.is_urgent)
+        pods.take(False)
+    assert urgent == [True, False, False, True]
 
 
 @pytest.mark.parametrize("history_lost", [False, True])

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.read.failures import Outcome
 from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
+from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.replication import ReplicatedTable
 
 T = TypeVar("T")
@@ -41,6 +42,29 @@ class EventCache(ObjectCache[T]):
             self.replace(objects)
         else:
             super().relist(objects)
+
+
+class PodCache(ObjectCache[Pod]):
+    """Tells the first gated pod of a burst, which should not wait for the next delta, from the later ones."""
+
+    def __init__(self, read: Callable[[Json], Pod | None]) -> None:
+        super().__init__(read)
+        self._has_gated = False
+        self._had_gated = False
+        """These two say whether the next delta has a gated pod, and whether the last had one."""
+
+    @property
+    def is_urgent(self) -> bool:
+        return self._has_gated and not self._had_gated
+
+    def put(self, key: str, row: Pod | None) -> bool:
+        is_news = super().put(key, row)
+        self._has_gated |= is_news and row is not None and row.gated
+        return is_news
+
+    def take(self, full: bool) -> dict[str, Pod | None]:
+        self._had_gated, self._has_gated = self._has_gated, False
+        return super().take(full)
 
 
 class OutcomeCache(ObjectCache[tuple[str, Outcome]]):

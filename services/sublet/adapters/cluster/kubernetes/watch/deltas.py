@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any, NoReturn
 
@@ -12,7 +13,13 @@ from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Js
 from sublet.adapters.cluster.kubernetes.names import SYSTEM_NAMESPACES
 from sublet.adapters.cluster.kubernetes.read import events, failures, objects
 from sublet.adapters.cluster.kubernetes.read.volumes import join_claims, read_claim, read_volume
-from sublet.adapters.cluster.kubernetes.watch.caches import EventCache, ObjectCache, OutcomeCache, fill_caches
+from sublet.adapters.cluster.kubernetes.watch.caches import (
+    EventCache,
+    ObjectCache,
+    OutcomeCache,
+    PodCache,
+    fill_caches,
+)
 from sublet.adapters.cluster.kubernetes.write.placeholders import DEFAULT_PLACEHOLDERS, read_placeholders
 from sublet.controllers.framework.cluster import ClusterDelta, ClusterError, Deployment, Failure, Placeholders
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -32,7 +39,7 @@ class _Caches:
             return None if read_placeholders(deployment, home) else objects.read_deployment(deployment)
 
         self.nodes = ObjectCache(objects.read_node)
-        self.pods = ObjectCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
+        self.pods = PodCache(lambda pod: objects.read_pod(pod, home, self._storage_eviction_of, system))
         self.outcomes = OutcomeCache(lambda pod: failures.read_outcome(pod, self._storage_eviction_of))
         self.rejections = ObjectCache(objects.read_rejection)
         self.deployments = ObjectCache(read_workload)
@@ -105,6 +112,13 @@ class _Caches:
         return None
 
 
+async def _gather_after(delta: ClusterDelta, urgent: asyncio.Event) -> None:
+    if (changes := len(delta.pods) + len(delta.warnings)) and not delta.full:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(GATHER_FOR_EACH_POD_S * changes, LONGEST_GATHER_S)):
+                await urgent.wait()
+
+
 @asynccontextmanager
 async def watch(
     connection: ApiConnection,
@@ -116,30 +130,32 @@ async def watch(
 ) -> AsyncIterator[AsyncIterator[ClusterDelta]]:
     """`home` is the namespace of the placeholders.
 
-    Setting `hurry` ends the wait between two deltas, as does a change to anything but pods and Events.
+    Setting `hurry` ends the wait between two deltas, as does a change to anything but pods and Events, and
+    a gated pod if the last delta had none.
     """
     caches = _Caches(home, system, policy=policy)
     changed = asyncio.Event()
     urgent = hurry or asyncio.Event()
 
-    def notify_at_once() -> None:
+    def notify(*, at_once: bool) -> None:
         changed.set()
-        urgent.set()
+        if at_once or caches.pods.is_urgent:
+            urgent.set()
 
     async def follow_path(path: str) -> NoReturn:
         if path == _PODS_PATH:
             # How a pod ended may be known only from an Event.
             await caches.evictions.listed.wait()
-        notify = changed.set if path in (_PODS_PATH, events.EVENTS_PATH) else notify_at_once
+        on_change = partial(notify, at_once=path not in (_PODS_PATH, events.EVENTS_PATH))
         selector = events.WARNINGS_ONLY if path == events.EVENTS_PATH else ""
         with ignoring(HTTPStatus.NOT_FOUND):
-            await fill_caches(connection, path, caches.by_path[path], notify, selector)
+            await fill_caches(connection, path, caches.by_path[path], on_change, selector)
         # Only the custom resources can be missing, since every other kind is built in.
         raise ClusterError(_NO_CRDS)
 
     tasks = [asyncio.create_task(follow_path(path)) for path in caches.by_path]
     for task in tasks:
-        task.add_done_callback(lambda _: notify_at_once())
+        task.add_done_callback(lambda _: notify(at_once=True))
 
     async def deltas() -> AsyncIterator[ClusterDelta]:
         while True:
@@ -152,10 +168,7 @@ async def watch(
             if (delta := caches.take()) is None:
                 continue
             yield delta
-            if (changes := len(delta.pods) + len(delta.warnings)) and not delta.full:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(GATHER_FOR_EACH_POD_S * changes, LONGEST_GATHER_S)):
-                        await urgent.wait()
+            await _gather_after(delta, urgent)
 
     try:
         yield deltas()
