@@ -40,7 +40,7 @@ async def by_sublet(testbed: Testbed, layout: Layout, repeats: int) -> list[Timi
             owner.submit(claimed)
             notice, *_ = await rig.until("notice is served", lambda: rig.recorder.notices("served"))
             await asyncio.sleep((deadline := seconds(notice["data"]["deadline"])) - time.time())
-            stopwatch = Stopwatch(testbed, rig)
+            stopwatch = Stopwatch(testbed, rig.installation.processes.values())
             stopwatch.began = deadline
             timings.append(stopwatch.timing(await _until_bound(watch, claimed)))
             await rig.until_busy({OWNER: claimed})

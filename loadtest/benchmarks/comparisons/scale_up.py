@@ -25,7 +25,7 @@ async def by_sublet(testbed: Testbed, layout: Layout, repeats: int) -> list[Timi
             await rig.until_busy({APP: 1})
             await watch.until_running(APP, 1)
             await settle()
-            stopwatch = Stopwatch(testbed, rig)
+            stopwatch = Stopwatch(testbed, rig.installation.processes.values())
             application.submit(workers - 1)
             timings.append(stopwatch.timing(await watch.until_running(APP, workers)))
             await rig.until_busy({APP: workers})

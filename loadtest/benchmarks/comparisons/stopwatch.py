@@ -2,12 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from loadtest.benchmarks.comparisons.testbed import Table, Testbed
 from loadtest.benchmarks.measuring import spread
-from loadtest.stack.rigs.rig import Rig
+from loadtest.stack.process import Server
 
 
 class Timing(NamedTuple):
@@ -19,9 +19,9 @@ class Timing(NamedTuple):
 class Stopwatch:
     """Starts when it is created."""
 
-    def __init__(self, testbed: Testbed, rig: Rig | None = None) -> None:
+    def __init__(self, testbed: Testbed, services: Iterable[Server] = ()) -> None:
         self._api_server = testbed.plane.api_server
-        self._services = [*rig.installation.processes.values()] if rig else []
+        self._services = list(services)
         self._used = self._cpu_s()
         self.began = time.time()
 
