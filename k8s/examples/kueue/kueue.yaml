@@ -48,3 +48,13 @@ spec:
       flavors:
         - name: default
           resources: [{name: cpu, nominalQuota: 40}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: default, namespace: vision}
+spec: {clusterQueue: vision}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: training, namespace: speech}
+spec: {clusterQueue: speech}

@@ -49,3 +49,21 @@ spec:
     nvidia.com/gpu@a100: 0
   namespaces:
   - speech
+---
+apiVersion: sublet.dev/v1alpha1
+kind: Pool
+metadata:
+  name: default
+  namespace: vision
+spec:
+  tenant: vision
+  selector: {}
+---
+apiVersion: sublet.dev/v1alpha1
+kind: Pool
+metadata:
+  name: training
+  namespace: speech
+spec:
+  tenant: speech
+  selector: {}

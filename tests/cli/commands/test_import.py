@@ -42,7 +42,7 @@ def test_kueues_page_shows_what_its_example_gives(monkeypatch):
     page = (ROOT / "docs/how-to/migrate-from-kueue.md").read_text()
     assert result.stdout == (ROOT / "k8s/examples/kueue/policy.yaml").read_text()
     assert f"$ sublet import kueue.yaml > policy.yaml\n{result.stderr}```" in page
-    assert sublet("validate", "policy.yaml").stdout.startswith("Valid: 1 grid, 3 tenants")
+    assert sublet("validate", "policy.yaml").stdout == "Valid: 1 grid, 3 tenants, 2 pools.\n"
 
 
 def test_a_list_from_kubectl_on_standard_input():

@@ -73,8 +73,9 @@ def import_objects(
     """Print the policy that does what KEDA's and Kueue's objects do, and list what it cannot carry over.
 
     Give it ScaledObjects with their TriggerAuthentications and Deployments, or ClusterQueues with their
-    Cohorts and ResourceFlavors. The file - is standard input. The policy goes to standard output and the list
-    to standard error. It changes nothing, and prints no secret. The exit status is 1 if no policy results.
+    LocalQueues, Cohorts and ResourceFlavors. The file - is standard input. The policy goes to standard output
+    and the list to standard error. It changes nothing, and prints no secret. The exit status is 1 if no
+    policy results.
     """
     from sublet.adapters.files.manifests import format_manifests, read_manifests
     from sublet.migration.conversion import convert
@@ -134,6 +135,9 @@ def _report(
     listed = ", ".join(f"{each['namespace']}/{each['name']}" for each in pools)
     if pools:
         summary = f"Pools: {listed}."
+        in_use = {each["spec"].get(field) for each in result.policy for field in ("tenant", "parent")}
+        if idle := [name for name in result.names_of("Tenant") if name not in in_use]:
+            summary += f" These Tenants have none: {', '.join(idle)}."
     elif result.policy:
         summary = f"Tenants: {', '.join(result.names_of('Tenant'))}. Each team still needs a Pool."
     else:

@@ -39,6 +39,8 @@ class QuotaNode:
     quotas: list[FlavorQuota] = field(default_factory=list)
     weight: float = 1
     namespaces: list[str] | None = None
+    """Those that its selector names, if it selects by name alone."""
+    is_stopped: bool = False
 
 
 def read_node(manifest: Manifest, remarks: list[Remark]) -> QuotaNode:
@@ -56,6 +58,7 @@ def read_node(manifest: Manifest, remarks: list[Remark]) -> QuotaNode:
         node.namespaces = _namespaces(spec)
         _remark_on_preemption(spec.part("preemption"), in_cohort=bool(node.parent))
         _remark_on_admission(spec)
+        node.is_stopped = spec.text("stopPolicy", "None") != "None"
     root.remark_on_the_rest()
     return node
 
@@ -85,7 +88,6 @@ def _weight(sharing: Fields) -> float:
 
 
 def _namespaces(spec: Fields) -> list[str] | None:
-    """The namespaces that the selector names, if it selects by name alone."""
     selector = spec.part("namespaceSelector")
     labels, expressions = selector.part("matchLabels"), selector.parts("matchExpressions")
     labels.skip(*labels)
@@ -93,7 +95,9 @@ def _namespaces(spec: Fields) -> list[str] | None:
     terms += [(each.text("key"), each.text("operator"), each.texts("values")) for each in expressions]
     if terms and all((key, operator) == (_NAMESPACE_LABEL, "In") for key, operator, _ in terms):
         return sorted(set.intersection(*(set(names) for *_, names in terms)))
-    advice = "A Tenant lists its namespaces by name. Set spec.namespaces, or it has those of its first Pools."
+    advice = (
+        "A Tenant lists its namespaces by name, and gets those of its LocalQueues. Check spec.namespaces."
+    )
     spec.remark("namespaceSelector", advice)
     return None
 
@@ -115,7 +119,7 @@ def _remark_on_admission(spec: Fields) -> None:
     if spec.text("queueingStrategy") == "StrictFIFO":
         spec.remark("queueingStrategy", "Work that cannot start does not hold up the Tenant's other work.")
     if spec.text("stopPolicy", "None") != "None":
-        spec.remark("stopPolicy", "A Tenant cannot be stopped. Set paused on its Pools.")
+        spec.remark("stopPolicy", "A Tenant cannot be stopped. The Pools of its LocalQueues are paused.")
     fungibility = spec.part("flavorFungibility")
     fungibility.skip(*fungibility)
     if fungibility.text("whenCanBorrow") in ("Borrow", "MayStopSearch") and _has_a_choice(spec):

@@ -10,14 +10,15 @@ from typing import Any
 
 from sublet.migration.documents import Conversion, ImportOptions, document, quantity
 from sublet.migration.kueue.flavors import ImportedFlavors
+from sublet.migration.kueue.local_queues import LocalQueue, add_pools, read_local_queues
 from sublet.migration.kueue.queues import QuotaNode, read_node
 from sublet.migration.manifest import KUEUE, Manifest, Manifests, NotConvertibleError, Remark
 
 _WHY_LEFT_OUT = {
     "ResourceFlavor": "No quota that was carried over names it.",
-    "LocalQueue": "Write a Pool for the workers that it stands for.",
+    "LocalQueue": "It has no Pool, since its ClusterQueue has no Tenant.",
     "Workload": "It stands for a Job that Kueue has seen. Let that finish under Kueue.",
-    "WorkloadPriorityClass": "Give the priority to a Pool or to its tasks.",
+    "WorkloadPriorityClass": "Pods wait in the order of their own priority. Give them a PriorityClass.",
 }
 
 
@@ -26,7 +27,7 @@ def has_quotas(manifests: Manifests) -> bool:
 
 
 def add_tenants(result: Conversion, manifests: Manifests, options: ImportOptions) -> list[dict[str, Any]]:
-    """Return the flavors that the Grid needs for them."""
+    """Add their Pools too, and return the flavors that the Grid needs for them."""
     given, remarks, obstacles = _quota_manifests(manifests), list[Remark](), list[Remark]()
     result.carried_over.update(given)
     nodes = []
@@ -48,19 +49,29 @@ def add_tenants(result: Conversion, manifests: Manifests, options: ImportOptions
         advice = f"Grid {options.grid} needs a flavor of this name, with these labels as its nodeSelector."
         needed = {flavor["name"] for flavor in for_the_grid}
         remarks += (Remark(each, (), advice) for each in flavors.used if each.name in needed)
-    result.policy += tree.tenants(options.grid)
     result.differences += [*remarks, *tree.remarks]
+    queues = list(read_local_queues(result, manifests, {n.name: n for n in nodes if not n.is_cohort}))
+    _list_namespaces(queues)
+    result.policy += tree.tenants(options.grid)
+    add_pools(result, manifests, queues, tree.names)
     result.carried_over.update(flavors.used)
     return for_the_grid
 
 
 def why_not_a_tenant(manifest: Manifest) -> str | None:
     """Why nothing stands for this object, if it is Kueue's."""
-    if manifest.kind in ("ClusterQueue", "Cohort"):
+    if manifest.kind in ("ClusterQueue", "Cohort", "LocalQueue") and manifest.group != KUEUE:
         return f"The importer reads this kind only in the API group {KUEUE}."
     if not manifest.group.endswith(KUEUE):
         return None
     return _WHY_LEFT_OUT.get(manifest.kind, "Sublet has nothing like this kind. Keep Kueue for it.")
+
+
+def _list_namespaces(queues: Iterable[LocalQueue]) -> None:
+    """A ClusterQueue that does not select its namespaces by name gets those of its LocalQueues."""
+    for queue in [each for each in queues if each.cluster_queue.namespaces is None]:
+        node = queue.cluster_queue
+        node.namespaces = sorted({queue.namespace, *(node.namespaces or ())})
 
 
 def _quota_manifests(manifests: Manifests) -> list[Manifest]:
@@ -77,7 +88,7 @@ class _QuotaTree:
         self._parent_of = {node: cohorts.get(node.parent) for node in (*cohorts.values(), *queues)}
         self._top_down = [*_top_down(cohorts), *queues]
         self.remarks: list[Remark] = []
-        self._names: dict[QuotaNode, str] = {}
+        self.names: dict[QuotaNode, str] = {}
         taken = set(taken_names)
         for node in (*queues, *cohorts.values()):
             taken.add(self._name(node, taken))
@@ -91,7 +102,7 @@ class _QuotaTree:
             if parent := self._parent_of[node]:
                 totals[parent].update(totals[node])
         return [
-            document("Tenant", self._names[node], {"grid": grid, **self._spec(node, totals[node])})
+            document("Tenant", self.names[node], {"grid": grid, **self._spec(node, totals[node])})
             for node in self._top_down
         ]
 
@@ -104,7 +115,7 @@ class _QuotaTree:
         elif not node.is_cohort:
             borrow_limit |= {name: 0 for name in self._amount_names if name not in total}
         spec = {
-            "parent": self._names[parent] if parent else None,
+            "parent": self.names[parent] if parent else None,
             "reserved": _quantities(total) if node.quotas else None,
             "borrowLimit": _quantities(borrow_limit),
             "lendLimit": _quantities(self._limits(node, [quota.lending_limit for quota in node.quotas])),
@@ -128,7 +139,7 @@ class _QuotaTree:
         if name != node.name and node.origin:
             advice = f"Another Tenant has this name, so its Tenant is {name}."
             self.remarks.append(Remark(node.origin, ("metadata", "name"), advice))
-        self._names[node] = name
+        self.names[node] = name
         return name
 
 
