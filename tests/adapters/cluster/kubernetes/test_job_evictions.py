@@ -27,9 +27,9 @@ class Jobs:
     async def running(self, name="job", spec=None, **options):
         world = self.world
         manifest = manifests.job(world.namespace, name, spec, gated=True, ignores_sigterm=True, **options)
-        manifest["spec"]["template"]["metadata"]["finalizers"] = [KEEP]
         world.plane.create(manifest)
-        pod = await self.gated_pod(name)
+        self._kept.append(pod := await self.gated_pod(name))
+        world.request("PATCH", world.path_of(pod), {"metadata": {"finalizers": [JOB_TRACKING, KEEP]}})
         assert await world.admit(pod, await world.node()) == "done"
         return (await world.exactly(1, uid=pod.uid, ready=True))[0]
 
@@ -38,7 +38,6 @@ class Jobs:
             return [pod for pod in self.world.having(gated=True) if pod.profile.workload == f"Job/{name}"]
 
         [pod] = await self.world.until(found)
-        self._kept.append(pod)
         return pod
 
     async def evict(self, pod, **fields):
