@@ -92,6 +92,8 @@ class WorkerChanged(Explained):
     state: WorkerState
     dedicated: bool = False
     """Whether the worker was started for one task, which `task-placed` will name. It must take no other."""
+    gang: Name | None = None
+    """For a tenant's own pod, its label `sublet.dev/gang`."""
     requests: Quantities | None = None
     """The pod's actual requests, after LimitRanges, sidecars and other admission changes."""
     failure: str | None = None

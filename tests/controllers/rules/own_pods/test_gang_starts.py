@@ -9,7 +9,7 @@ from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.own_pods import LAST_POD_WITHIN_S, REMEMBERED_FOR_S, OwnGangs
 from tests.controllers.rules.own_pods.gangs import GangScenario, two_tenants
 from tests.own_pods import own_pods
-from tests.scenario import GRACE, POD_START, hosts, node, tenant
+from tests.scenario import GRACE, POD_START, hosts, node, pool, tenant
 
 
 def alone(cores, **pool):
@@ -154,9 +154,18 @@ def test_an_elastic_grid_admits_a_gang_whole_and_waits_for_its_nodes():
     assert grid.gated("a") == ["h.0", "h.1", "h.2"]
 
 
-def test_a_gangs_pods_are_not_dedicated_to_a_placed_task():
+def test_a_tenants_first_worker_does_not_take_the_room_that_its_own_gang_collects():
+    tenants = tenant("a", own_pods(), pool("w"), reserved=2), tenant("b")
+    grid = GangScenario(*tenants, capacity=6).submit("b", 5, seconds=1000).run(until=10)
+    grid.gang("g", 3, seconds=100).run(until=20).submit("w").run(until=2000)
+    assert len(set(grid.starts_of("g"))) == 1
+    assert [each.worker for each in grid.events(WorkerChanged, pool="w", state="ready")] == ["w-6"]
+
+
+def test_worker_changed_names_the_gang():
     grid = alone(4).gang("g", 2).create("a").run(until=100)
-    assert {each.dedicated for each in grid.events(WorkerChanged)} == {False}
+    seen = {(each.worker, each.gang, each.dedicated) for each in grid.events(WorkerChanged)}
+    assert seen == {("g.0", "g", False), ("g.1", "g", False), ("a-1", None, False)}
 
 
 def test_a_plan_looks_at_few_of_a_thousand_waiting_gangs(monkeypatch):

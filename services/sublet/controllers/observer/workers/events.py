@@ -39,6 +39,7 @@ class ReportedWorker:
     failure: Failure | None = None
     uid: str | None = field(default=None, compare=False)
     flavor: str | None = None
+    gang: str | None = None
 
 
 class WorkerEventWriter:
@@ -81,6 +82,8 @@ class WorkerEventWriter:
             latest = ReportedWorker(
                 pool, reason, pod.node, cause, dedicated, up_since, pod.requests, pod.failure, pod.uid, flavor
             )
+            if worker_pod.own and worker_pod.own.gang:
+                latest = replace(latest, gang=worker_pod.own.gang)
             if last != latest or (last.node_up_since, last.uid) != (up_since, pod.uid):
                 self._reported[key] = latest
             if last is None or _without_failure_text(last) != _without_failure_text(latest):
@@ -130,6 +133,7 @@ def _event(key: str, worker: ReportedWorker, state: WorkerState, reason: str) ->
         flavor=worker.flavor,
         state=state,
         dedicated=worker.dedicated,
+        gang=worker.gang,
         requests=quantities(worker.requests) if worker.requests else None,
         failure=failure.reason if failure else None,
         reason=reason,
