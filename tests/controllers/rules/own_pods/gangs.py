@@ -12,7 +12,7 @@ from tests.scenario import tenant
 class GangScenario(PodScenario):
     def __init__(self, *tenants, **grid):
         super().__init__(*tenants, **grid)
-        self.engine.step_limit = 5000
+        self.engine.step_limit = 2000
         self._made = Counter()
         self._rows = {name: SavedRows() for name in ("observer", "actuator", "preemptor")}
         for name in self._rows:

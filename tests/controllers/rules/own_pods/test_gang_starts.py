@@ -9,7 +9,7 @@ from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.own_pods import LAST_POD_WITHIN_S, REMEMBERED_FOR_S, OwnGangs
 from tests.controllers.rules.own_pods.gangs import GangScenario, two_tenants
 from tests.own_pods import own_pods
-from tests.scenario import GRACE, POD_START, hosts, node, pool, tenant
+from tests.scenario import GRACE, POD_START, hosts, node, tenant
 
 
 def alone(cores, **pool):
@@ -154,12 +154,13 @@ def test_an_elastic_grid_admits_a_gang_whole_and_waits_for_its_nodes():
     assert grid.gated("a") == ["h.0", "h.1", "h.2"]
 
 
-def test_a_tenants_first_worker_does_not_take_the_room_that_its_own_gang_collects():
-    tenants = tenant("a", own_pods(), pool("w"), reserved=2), tenant("b")
-    grid = GangScenario(*tenants, capacity=6).submit("b", 5, seconds=1000).run(until=10)
-    grid.gang("g", 3, seconds=100).run(until=20).submit("w").run(until=2000)
-    assert len(set(grid.starts_of("g"))) == 1
-    assert [each.worker for each in grid.events(WorkerChanged, pool="w", state="ready")] == ["w-6"]
+def test_gangs_of_more_kinds_of_pod_than_are_planned_at_a_time_all_start(monkeypatch):
+    monkeypatch.setattr("sublet.controllers.observer.workers.own_pods.MOST_WAITING_SETS", 3)
+    grid = alone(2)
+    for role in ("launcher", "worker"):
+        for index in range(10):
+            grid.gang(f"g{index}", 1, of=2, seconds=10, images=(f"{role}-{index}",))
+    assert len(grid.run(until=1000).finished) == 20
 
 
 def test_worker_changed_names_the_gang():

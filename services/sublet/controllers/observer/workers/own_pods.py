@@ -39,6 +39,24 @@ class _PoolSets:
     unused: dict[str, None] = field(default_factory=dict)
     deferred: dict[str, dict[str, Pod]] = field(default_factory=dict)
     """By set and UID, the gated pods of the sets that are not reported yet."""
+    gangs: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
+    """By gang and set, the number of its gated pods."""
+
+    def count_in_gang(self, pod: Pod, key: str, sign: int) -> Counter[str]:
+        """Return the sets of the pod's gang."""
+        if not (pod.gated and (name := profile_of(pod).labels.get(GANG))):
+            return Counter()
+        keys = self.gangs.setdefault((pod.namespace, name), Counter())
+        keys[key] += sign
+        if not keys[key]:
+            del keys[key]
+        if not keys:
+            del self.gangs[pod.namespace, name]
+        return keys
+
+    def must_complete(self, gang: Counter[str]) -> bool:
+        """A gang that is reported in part may pass the limit, or such gangs could fill it and never start."""
+        return len(self.gated) < 2 * MOST_WAITING_SETS and any(self.gated[key] for key in gang)
 
 
 class OwnPods:
@@ -80,14 +98,18 @@ class OwnPods:
         if member.started_at is None and pod.ready:
             member.started_at = time
         is_full = len(sets.gated) >= MOST_WAITING_SETS or member.key in sets.deferred
-        if pod.gated and member.key not in sets.gated and is_full:
+        completes = sets.must_complete(sets.count_in_gang(pod, member.key, +1))
+        if pod.gated and member.key not in sets.gated and is_full and not completes:
             sets.deferred.setdefault(member.key, {})[pod.uid] = pod
         else:
             self._join(sets, member, pod)
+            if pod.gated and sets.deferred:
+                self._changed[pool] = None
 
     def remove(self, pool: str, pod: Pod) -> None:
         sets, key = self._of_pool[pool], self._members[pod.uid].key
         self._changed[pool] = None
+        sets.count_in_gang(pod, key, -1)
         if sets.deferred.get(key, {}).pop(pod.uid, None) is None:
             self._shapes.count(key, _of_no_revision(pod), present=False)
             sets.pods[key] -= 1
@@ -105,9 +127,10 @@ class OwnPods:
         for sets in map(self._of_pool.__getitem__, changed):
             sets.gated = +sets.gated
             while sets.deferred and len(sets.gated) < MOST_WAITING_SETS:
-                for pod in sets.deferred.pop(next(iter(sets.deferred))).values():
-                    self._join(sets, self._members[pod.uid], pod)
-                    yield pod
+                yield from self._report(sets, next(iter(sets.deferred)))
+            for gang in filter(sets.must_complete, sets.gangs.values() if sets.deferred else ()):
+                for key in gang:
+                    yield from self._report(sets, key)
             for key in list(sets.unused)[:-UNUSED_SETS_KEPT]:
                 del sets.unused[key], sets.pods[key]
                 self.sets.put(key, None)
@@ -142,6 +165,11 @@ class OwnPods:
             member.pod_set = PodSet(pod.requests, profile.constraints, *kind[1:])
             member.key = pod_set_key(pool, checksum([member.pod_set, profile.dependencies, profile.images]))
         return member
+
+    def _report(self, sets: _PoolSets, key: str) -> Iterator[Pod]:
+        for pod in sets.deferred.pop(key, {}).values():
+            self._join(sets, self._members[pod.uid], pod)
+            yield pod
 
     def _join(self, sets: _PoolSets, member: _Member, pod: Pod) -> None:
         sets.unused.pop(member.key, None)
