@@ -70,6 +70,7 @@ def test_with_no_grace_the_eviction_itself_brings_the_deadline(grid):
     grid.create("a", 8).run(until=100).create("b").run(until=200)
     calls = [(type(call), call.deadline) for _, call in grid.calls if isinstance(call, Evict | SetDeadline)]
     assert calls == [(Evict, 100)]
+    assert [reason for _, reason in grid.told() if reason in ("NoticeServed", "Evicted")] == ["Evicted"]
 
 
 def test_the_deadline_goes_with_the_notice_and_a_new_notice_brings_a_new_one(noticed):

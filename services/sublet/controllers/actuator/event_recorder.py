@@ -86,7 +86,8 @@ def _preemptions(changes: CacheChanges, cache: Cache) -> Iterator[tuple[str, Wor
     for key, before in changes.departures.items():
         departure, worker_pod = cache.departures.get(key), cache.worker_pods.get(key)
         is_new = stage_of(departure).has_notice and not (before and before.claim)
-        if is_new and worker_pod and departure and departure.claim:
+        # With no grace there is nothing to warn of, and the Event would only delay the eviction.
+        if is_new and worker_pod and departure and departure.claim and departure.claim.grace_s:
             yield "NoticeServed", worker_pod, departure.claim
     # A budget may refuse an eviction, so report one only once its pod is terminating or deleted.
     for key, earlier in changes.worker_pods.items():
