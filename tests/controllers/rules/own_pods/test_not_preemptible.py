@@ -55,6 +55,21 @@ def test_it_needs_no_reservation_if_it_requests_nothing_that_anyone_reserves():
     assert grid.running("a") == ["a-1"]
 
 
+def gpu_of_another():
+    tenants = tenant("a", own_pods(), reserved=2), tenant("b", pool(size=gpus(1)), reserved=gpus(1))
+    return PodScenario(*tenants, capacity={"cpu": 2} | gpus(1)).watch()
+
+
+def test_it_does_not_borrow_a_resource_that_only_another_tenant_reserves():
+    grid = gpu_of_another().create("a", size={"cpu": 1} | gpus(1), preemptible=False).run(until=60)
+    assert (grid.gated("a"), grid.why_waiting("a-1").reason) == (["a-1"], "NotPreemptible")
+
+
+def test_if_it_has_such_a_resource_all_the_same_its_owner_gets_it_back():
+    grid = gpu_of_another().create("a", size={"cpu": 1} | gpus(1), preemptible=False, gated=False)
+    assert grid.run(until=60).submit("b").run(until=1000).workers["b"] == 1
+
+
 def test_it_runs_only_in_a_flavor_that_is_reserved():
     grid = PodScenario(
         tenant("a", own_pods(), reserved=gpus(t4=1)),

@@ -55,6 +55,8 @@ class TenantQuota:
             lend_limit=along(axes, thousandths(spec.lend_limit), UNLIMITED),
         )
         """The tenant's weight and limits, and as much of its reservation as is in force."""
+        self.only_of_others: Sequence[int] = ()
+        """The axes of the resources that other tenants reserve, and that this one's reservation lacks."""
         self.entitlement = Entitlement([], [], nothing, nothing, nothing)
         self.usage = GroupedUsage(nothing)
         """The requests of all the tenant's workers but those that are exiting."""
@@ -205,7 +207,12 @@ class TenantQuota:
         return all(not need or most is None or used <= most for need, used, most in axes)
 
     def room_by_name(self, size: Size, used: Size) -> int:
-        """How many such workers fit beside `used` in the amounts that the reservation names."""
+        """How many such workers fit beside `used` in the amounts that the reservation names.
+
+        None does if it requests a resource that only others reserve, since they may take that back.
+        """
+        if any(size[axis] for axis in self.only_of_others):
+            return 0
         axes = zip(size, used, self._terms.reserved, strict=True)
         rooms = [(most - n) // need for need, n, most in axes if need and most is not None]
         return max(0, min(rooms, default=0))
