@@ -10,7 +10,7 @@ from sublet.api.policy import Policy, key_of
 from sublet.api.policy.flavors import flavor_of
 from sublet.api.units import Quantities
 from sublet.history.audit.breaches import EXACT, Breach, Suspicion, Tolerance
-from sublet.history.audit.checks import capacity, evictions, placements
+from sublet.history.audit.checks import capacity, evictions, own_pods, placements
 from sublet.history.audit.checks.epochs import EpochCheck
 from sublet.history.audit.checks.overdue import OverdueCheck
 from sublet.history.audit.checks.steadiness import SteadinessCheck
@@ -147,11 +147,12 @@ class Auditor:
                 worker = model.worker_named(pool, event.worker, starting=event.state == "starting")
                 yield from self._check_worker(worker, event)
                 if worker is not known and not worker.ending:
-                    yield from capacity.on_admission(model, worker)
+                    yield from self._check_admission(worker, envelope)
             case events.Notice():
                 worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_notice(model, worker, event)
                 yield from placements.on_notice(model, worker, event)
+                yield from own_pods.on_victim(model, worker, event)
                 yield from self._waits.on_notice(worker, event)
                 model.apply_notice(worker, event)
             case events.Eviction() if event.reason == events.REMOVED_AS_IDLE:
@@ -159,10 +160,21 @@ class Auditor:
             case events.Eviction():
                 worker = model.worker_named(pool, event.worker)
                 yield from evictions.on_eviction(model, worker, event)
+                yield from own_pods.on_victim(model, worker, event)
                 yield from self._steadiness.on_eviction(worker, event)
                 model.apply_eviction(worker, envelope)
             case events.TaskPlaced():
                 yield from placements.on_placed(model, event)
+
+    def _check_admission(self, worker: AuditedWorker, envelope: Envelope) -> Iterator[Suspicion]:
+        """The cause of a worker's events is its seat, or its UID if Sublet has not admitted the pod."""
+        worker.has_seat = worker.pod is not None and envelope.cause != worker.pod.uid
+        if worker.has_seat:
+            yield from own_pods.on_admission(self.model, worker)
+        if worker.has_seat or worker.pool.pods is None:
+            yield from capacity.on_admission(self.model, worker)
+        else:
+            self.model.disturbed_at = self.model.intruded_at = self.model.time
 
     def _check_worker(self, worker: AuditedWorker, event: events.WorkerChanged) -> Iterator[Suspicion]:
         old_node = None if worker.gone else worker.node

@@ -46,6 +46,7 @@ class Rule(StrEnum):
     EPOCH = "epoch"
     HOLD = "hold"
     GANG = "gang"
+    UNPREEMPTIBLE = "unpreemptible"
 
 
 class Breach(NamedTuple):

@@ -40,7 +40,7 @@ class AuditedHealth:
             self._failed_at.setdefault(worker, time + UNSCHEDULABLE_FOR_S * (reason == UNSCHEDULABLE))
 
     def note_end_of_failure(self, worker: str, time: float) -> None:
-        reason, since = self._failing.pop(worker)
+        reason, since = self._failing.pop(worker, ("", time))
         self._recovered_at = time
         if reason == UNSCHEDULABLE and time < since + UNSCHEDULABLE_FOR_S:
             self._failed_at.pop(worker, None)

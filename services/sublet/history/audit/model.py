@@ -10,7 +10,9 @@ from sublet.api.events import Explained, HoldChanged, Notice, ReplicaChange, Wor
 from sublet.api.policy import Policy, key_of
 from sublet.history.audit.borrowing import Workers
 from sublet.history.audit.breaches import Tolerance
+from sublet.history.audit.health import AuditedHealth
 from sublet.history.audit.objects import AuditedPool, AuditedWorker, DescribedNode
+from sublet.history.audit.own_pods import AuditedPodQueue
 from sublet.history.audit.quotas import Amounts, AuditedQuotas, CountedPod, exact
 from sublet.history.audit.reservations import AuditedReservations
 from sublet.history.audit.tasks import AuditedTasks
@@ -24,10 +26,14 @@ staying: Measure = attrgetter("staying_shapes")
 
 
 def granted(pool: AuditedPool, flavor: str | None = None) -> Counter[CountedPod]:
-    """A pod that no event has named yet is taken to be like the pool's newest, and of this flavor."""
+    """A pod that no event has named yet is taken to be like the pool's newest, and of this flavor.
+
+    Of a tenant's own pods, it is taken to be as large as any that waits.
+    """
     if not pool.unseen:
         return pool.staying_shapes
-    return pool.staying_shapes + Counter({CountedPod(pool.requests, flavor): pool.unseen})
+    requests = (pool.pods and pool.pods.largest) or pool.requests
+    return pool.staying_shapes + Counter({CountedPod(requests, flavor): pool.unseen})
 
 
 def served(pool: AuditedPool) -> Counter[CountedPod]:
@@ -42,6 +48,8 @@ def stated_replicas(pool: AuditedPool) -> Counter[CountedPod]:
 
 def replicas(pool: AuditedPool) -> Counter[CountedPod]:
     """The least that the replicas take. Pods' own sizes count only if every staying worker is a replica."""
+    if pool.pods:
+        return Counter(each.shape for each in pool.staying.values() if not each.notice and each.has_seat)
     unnamed = (pool.replicas or 0) - len(pool.staying)
     return pool.staying_shapes + Counter({CountedPod(): unnamed}) if unnamed >= 0 else stated_replicas(pool)
 
@@ -67,6 +75,8 @@ class AuditModel:
         self.tasks = AuditedTasks(self.pools, self.workers)
         self.resized_at: defaultdict[str, float] = defaultdict(lambda: -math.inf)
         self.node_lost_at = -math.inf
+        self.intruded_at = -math.inf
+        """When a tenant's own pod last took room that Sublet had not given it."""
         self._has_preexisting = False
         self._changing_until = -math.inf
         self.reservations = AuditedReservations(AuditedQuotas(policy))
@@ -79,6 +89,7 @@ class AuditModel:
             audited = self.pools.setdefault(pool.key, AuditedPool(pool.key, pool.name, pool.spec, grid))
             audited.spec = pool.spec
             audited.grid = grid
+            audited.pods = (audited.pods or AuditedPodQueue()) if pool.spec.selector else None
         if self.time > -math.inf:
             self.quotas.advance_to(self.time)
             # The policy changed at an unknown time before the next event, so it counts from that event.
@@ -105,6 +116,16 @@ class AuditModel:
         """Whether no worker or task seems to be older than the history."""
         return not (self._has_preexisting or self.tasks.has_preexisting)
 
+    def knows_next_pod(self, pool: AuditedPool) -> bool:
+        """Whether events show which worker the pool needs next, and that nothing but room holds it back.
+
+        They do not describe a pod's constraints, so outside a simulation one like it must have run.
+        """
+        if pool.pods is None:
+            return True
+        is_plain = pool.has_run or not self.tolerance.skew_s
+        return bool(pool.pods.waiting) and not pool.pods.in_gangs and is_plain
+
     def is_external(self, tenant: str) -> bool:
         known = self.quotas.policy.tenant_named.get(tenant)
         return known is None or known.spec.queue == "external"
@@ -129,12 +150,16 @@ class AuditModel:
 
     def size(self, pool: AuditedPool, flavor: str | None = None) -> Counter[str]:
         """The expected requests of the pool's next worker, if it gets a node of this flavor."""
-        size = self.quotas.size_of(pool.key, CountedPod(pool.requests, flavor))
+        requests = pod.requests if (pod := pool.next_pod) else pool.requests
+        size = self.quotas.size_of(pool.key, CountedPod(requests, flavor))
         return size | self.quotas.in_flavor(pool.tenant, pool.gated_size, flavor) if pool.gated_size else size
 
     def sizes(self, pool: AuditedPool) -> list[Counter[str]]:
-        """Each different way in which the pool's next worker may count."""
-        sizes = [self.size(pool, flavor) for flavor in self.quotas.flavors[pool.key]]
+        """Each different way in which the pool's next worker may count. Any waiting pod may be next."""
+        flavors = self.quotas.flavors[pool.key]
+        sizes = [self.size(pool, flavor) for flavor in flavors]
+        for requests in pool.pods.sizes if pool.pods else ():
+            sizes += [self.quotas.size_of(pool.key, CountedPod(requests, flavor)) for flavor in flavors]
         return [size for index, size in enumerate(sizes) if size not in sizes[:index]]
 
     def size_of(self, worker: AuditedWorker) -> Counter[str]:
@@ -190,14 +215,16 @@ class AuditModel:
     def worker_named(self, pool: AuditedPool, name: str, *, starting: bool = False) -> AuditedWorker:
         """Find or add the worker. One that is `starting` under the name of a gone worker is a new one."""
         worker = self.workers.get(key := key_of(pool.tenant, name))
+        starting |= pool.pods is not None and name in pool.pods.waiting
         if worker is not None and not (worker.gone and starting):
             return worker
-        worker = self.workers[key] = AuditedWorker(name, pool, not (starting or pool.from_zero))
+        worker = self.workers[key] = AuditedWorker(name, pool, not (starting or pool.from_zero), self.time)
         worker.requests = pool.requests
         pool.add_staying(worker)
         self._has_preexisting |= worker.preexisting
         pool.present[worker.shape] += 1
         pool.unseen = max(0, pool.unseen - 1)
+        self.tasks.attach_pod(worker)
         self.tasks.attach_early_task(key, worker)
         return worker
 
@@ -206,7 +233,7 @@ class AuditModel:
         if isinstance(envelope.event, Explained):
             self.revision += 1
             self.start = min(self.start, envelope.time)
-        self.tasks.apply(envelope.event, envelope.time, self.quotas.policy)
+        self.tasks.apply(envelope, self.quotas.policy)
 
     def apply_replica_change(self, pool: AuditedPool, event: ReplicaChange) -> None:
         self._has_preexisting |= pool.replicas is None and event.previous > 0
@@ -234,6 +261,8 @@ class AuditModel:
         if event.node is not None and not gone:
             self.on_node[event.node][worker] = None
             pool.nodes.add(event.node)
+            if worker.pod:
+                worker.pod.pod_set.nodes.add(event.node)
         self._note_disturbance(worker, event)
         if event.node is not None and not gone:
             self.flavor_of_node[event.node] = event.flavor
@@ -275,19 +304,27 @@ class AuditModel:
                 pool.requests = worker.requests
         if event.state == "gone" and (worker.failure or not worker.has_run):
             pool.bad_pod_deleted_at = self.time
+        self._note_health(pool.health, worker, event, is_ready=is_ready)
+        if worker.pod:
+            self._note_health(worker.pod.pod_set.health, worker, event, is_ready=is_ready)
+        worker.ready = is_ready
+        worker.failure = event.failure
+        worker.has_run |= is_ready
+
+    def _note_health(
+        self, health: AuditedHealth, worker: AuditedWorker, event: WorkerChanged, *, is_ready: bool
+    ) -> None:
+        pool = worker.pool
         if worker.failure and worker.failure != event.failure:
-            pool.health.note_end_of_failure(worker.name, self.time)
+            health.note_end_of_failure(worker.name, self.time)
         if is_ready and not worker.ready:
-            pool.health.note_ready()
+            health.note_ready()
         elif event.failure and event.failure != worker.failure:
             # A pod that has run may have crashed on a bad task. In an elastic grid, Pending pods are normal.
             is_own_fault = worker.has_run and any(each.ready for each in pool.staying.values())
             awaits_node = event.node is None and pool.grid.elastic
             counts = event.state != "leaving" and not (is_own_fault or awaits_node)
-            pool.health.note_failure(worker.name, event.failure, self.time, counts=counts)
-        worker.ready = is_ready
-        worker.failure = event.failure
-        worker.has_run |= is_ready
+            health.note_failure(worker.name, event.failure, self.time, counts=counts)
 
     def apply_notice(self, worker: AuditedWorker, event: Notice) -> None:
         if worker.notice is None:

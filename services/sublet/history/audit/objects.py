@@ -10,6 +10,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.events import Notice, QueueDepth, TaskSubmitted
 from sublet.api.policy import GridSpec, PoolSpec
 from sublet.history.audit.health import AuditedHealth
+from sublet.history.audit.own_pods import AuditedPod, AuditedPodQueue
 from sublet.history.audit.quotas import CountedPod, Requests
 
 
@@ -61,6 +62,32 @@ class AuditedPool:
     reports_starts: bool = False
     """Whether a `task-started` has named one of its workers."""
     health: AuditedHealth = field(default_factory=AuditedHealth)
+    pods: AuditedPodQueue | None = None
+    """Only a Pool with a selector has this."""
+
+    @property
+    def next_pod(self) -> AuditedPod | None:
+        return self.pods.first if self.pods else None
+
+    @property
+    def tasks(self) -> int:
+        """The open tasks that want a worker. The task of an own pod that is leaving wants no other."""
+        return len(self.open) if self.pods is None else len(self.staying) + len(self.pods.waiting)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether a pod like its next has been Ready."""
+        return (pod.pod_set.health if (pod := self.next_pod) else self.health).has_run
+
+    @property
+    def is_on_trial(self) -> bool:
+        """The first pod of a kind is a trial, and the others wait until it is Ready."""
+        return not self.has_run and bool(pod.pod_set.staying if (pod := self.next_pod) else self.granted)
+
+    @property
+    def suitable_nodes(self) -> set[str]:
+        """Where pods like its next have run."""
+        return pod.pod_set.nodes if (pod := self.next_pod) and pod.pod_set.nodes else self.nodes
 
     @property
     def tenant(self) -> str:
@@ -75,7 +102,7 @@ class AuditedPool:
     def wanted(self) -> int:
         """The workers that its known tasks and its minimum ask for."""
         spec = self.spec
-        workers = max(spec.min_replicas, math.ceil(len(self.open) / spec.tasks_for_a_worker))
+        workers = max(spec.min_replicas, math.ceil(self.tasks / spec.tasks_for_a_worker))
         return workers if spec.max_replicas is None else min(workers, spec.max_replicas)
 
     @property
@@ -92,13 +119,15 @@ class AuditedPool:
 
     @property
     def is_sized(self) -> bool:
-        return bool(self.requests or self.spec.worker.requests)
+        return bool(self.requests or self.spec.worker.requests or self.pods)
 
     def add_staying(self, worker: "AuditedWorker") -> None:
         if worker.name not in self.staying:
             self.staying[worker.name] = worker
             self.most_workers = max(self.most_workers, len(self.staying))
             self.staying_shapes[worker.shape] += 1
+            if worker.pod:
+                worker.pod.pod_set.staying += 1
             if worker.node is None or worker.failure:
                 self.unserved.add(worker)
 
@@ -106,6 +135,8 @@ class AuditedPool:
         if self.staying.pop(worker.name, None):
             self.staying_shapes -= Counter([worker.shape])
             self.unserved.discard(worker)
+            if worker.pod:
+                worker.pod.pod_set.staying -= 1
 
 
 @dataclass(eq=False)
@@ -114,6 +145,7 @@ class AuditedWorker:
     pool: AuditedPool
     preexisting: bool
     """Whether the worker may have existed before the first event."""
+    known_since: float = -math.inf
     node: str | None = None
     requests: Requests = ()
     flavor: str | None = None
@@ -138,6 +170,14 @@ class AuditedWorker:
     ending_since: float = math.inf
     gone: bool = False
     lost: bool = False
+    pod: AuditedPod | None = None
+    """For a tenant's own pod, what its submission has said."""
+    has_seat: bool = False
+    """For a tenant's own pod, whether Sublet has admitted it. It may have had no gate, or been released."""
+
+    @property
+    def is_preemptible(self) -> bool:
+        return self.pod is None or self.pod.terms.preemptible
 
     @property
     def shape(self) -> CountedPod:
@@ -166,8 +206,11 @@ class AuditedTask:
     """When an attempt last ended `evicted`."""
     former: frozenset[str] = frozenset()
     """The workers that ran it before another worker started it again."""
+    pod: AuditedPod | None = None
 
     @property
     def is_placed(self) -> bool:
         """Whether it may need workers of its own."""
+        if self.pod is not None:
+            return self.pod.terms.gang is not None
         return self.submission is not None and bool(self.submission.placement or self.submission.token)

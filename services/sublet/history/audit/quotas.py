@@ -38,7 +38,8 @@ class AuditedQuotas:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.size = {
-            pool.key: Counter(exact({**pool.spec.worker.requests, "pods": 1})) for pool in policy.pools
+            pool.key: Counter(exact({**({} if pool.spec.selector else pool.spec.worker.requests), "pods": 1}))
+            for pool in policy.pools
         }
         """By pool, the least that a worker takes. Its pod may request more than the policy says."""
         self._sizes: dict[tuple[str, CountedPod], Counter[str]] = {}

@@ -18,7 +18,7 @@ def nodes_for(model: AuditModel, pool: AuditedPool) -> Iterator[tuple[str, str |
     spec = pool.spec
     selector = pool.grid.node_selector | spec.node_selector
     selected = (name for name, node in model.described.items() if selector.items() <= node.labels.items())
-    for name in selected if model.described and not spec.token else sorted(pool.nodes):
+    for name in selected if model.described and not spec.token else sorted(pool.suitable_nodes):
         flavor = model.flavor_of_node.get(name)
         if not spec.flavors or flavor in spec.flavors:
             yield name, flavor
@@ -32,6 +32,12 @@ def is_unobstructed(model: AuditModel, pool: AuditedPool) -> bool:
     if any(task.worker is None for each in tenants for task in model.tasks.placed[each]):
         return False
     return all(each.is_sized for each in model.pools_of(*tenants))
+
+
+def _may_go_alone(worker: AuditedWorker) -> bool:
+    """An own pod that is not preemptible, or in a gang, goes only with more than its being borrowed."""
+    is_tied = worker.dedicated or (worker.pod is not None and worker.pod.gang is not None)
+    return worker.is_preemptible and not (worker.is_departing or is_tied)
 
 
 class RoomSearch:
@@ -51,7 +57,7 @@ class RoomSearch:
         free = self._size_of_node(self._node)
         free.subtract(self._load_of(self._node))
         noticed_first = sorted(there, key=lambda worker: worker.notice is None)
-        candidates = (worker for worker in noticed_first if not (worker.is_departing or worker.dedicated))
+        candidates = (worker for worker in noticed_first if _may_go_alone(worker))
         grid_size = None
         while True:
             if all(need <= free[name] for name, need in self._size.items()):

@@ -4,9 +4,11 @@ import math
 from collections import defaultdict
 
 from sublet.api import events
+from sublet.api.envelope import OBSERVER_SOURCE, Envelope
 from sublet.api.events import TaskEnded, TaskFinished, TaskRouted, TaskStarted, TaskSubmitted
 from sublet.api.policy import Policy, key_of
 from sublet.history.audit.objects import AuditedPool, AuditedTask, AuditedWorker
+from sublet.history.audit.own_pods import AuditedGang
 
 
 class AuditedTasks:
@@ -24,6 +26,9 @@ class AuditedTasks:
         """The longest that a task has run before it ended."""
         self._early_starts: dict[str, tuple[AuditedTask, float]] = {}
         """By worker that no event from Sublet has named yet, the last task that it started, and when."""
+        self._of_pod: dict[tuple[str, str | None], AuditedTask] = {}
+        """By a task's key and its pod's UID."""
+        self._members: dict[AuditedGang, list[AuditedWorker]] = {}
 
     def named(self, tenant: str, name: str) -> AuditedTask:
         key = key_of(tenant, name)
@@ -35,7 +40,8 @@ class AuditedTasks:
             if task.worker is None and task.ended_at is None and task.evicted_at < since:
                 self._assign(task, worker, since)
 
-    def apply(self, event: events.Event, time: float, policy: Policy) -> None:
+    def apply(self, envelope: Envelope, policy: Policy) -> None:
+        event, time = envelope.event, envelope.time
         if isinstance(event, events.QueueDepth) and (
             pool := self._pools.get(key_of(event.tenant, event.pool))
         ):
@@ -45,6 +51,9 @@ class AuditedTasks:
         if (tenant := policy.tenant_named.get(event.tenant)) is None:
             return
         if isinstance(event, TaskEnded) and event.reason == events.NAME_IN_USE:
+            return
+        if envelope.source == OBSERVER_SOURCE:
+            self._apply_to_pod(event, envelope.cause, time)
             return
         task = self.named(event.tenant, event.task)
         if tenant.spec.queue == "external" and _uses_the_name_again(task, event, time):
@@ -61,6 +70,41 @@ class AuditedTasks:
             case TaskEnded():
                 self._end(task, event.tenant, time)
         self.has_preexisting |= task.submission is None
+
+    def _apply_to_pod(self, event: events.TaskEvent, uid: str | None, time: float) -> None:
+        """A new pod under an old name is a new task, and no pod's task is tried again."""
+        key = key_of(event.tenant, event.task)
+        task = self._of_pod.get((key, uid))
+        if task is None or (isinstance(event, TaskSubmitted) and task.submission is not None):
+            task = self.all[key] = self._of_pod[key, uid] = AuditedTask(event.task)
+        match event:
+            case TaskSubmitted():
+                task.submission = event
+                pool = self._pools.get(key_of(event.tenant, str(event.pool)))
+                if task.ended_at is None and pool and pool.pods:
+                    task.pod = pool.pods.submit(event, uid, time)
+                    self._open(task, event.tenant, time)
+                    self._route(task, pool)
+                    if (worker := pool.staying.get(task.name)) and worker.pod is None:
+                        self.attach_pod(worker)
+            case TaskStarted():
+                self._start(task, event, time)
+            case TaskFinished() | TaskEnded() if task.ended_at is None:
+                if task.pod and task.pool and task.pool.pods:
+                    task.pool.pods.end(task.pod, time, has_succeeded=event.outcome == "succeeded")
+                self._end(task, event.tenant, time)
+
+    def attach_pod(self, worker: AuditedWorker) -> None:
+        """Join a staying worker with the open task of its name, if that is its own pod's."""
+        pool = worker.pool
+        if pool.pods and (pod := pool.pods.waiting.get(worker.name)):
+            pool.pods.admit(pod)
+            worker.pod = pod
+            pod.pod_set.staying += 1
+            if pod.gang:
+                members = self._members.setdefault(pod.gang, [])
+                members[:] = [*(each for each in members if not each.gone or each.eviction), worker]
+                worker.gang = members
 
     def _reopen(self, task: AuditedTask, event: events.TaskEvent, time: float) -> None:
         task.attempt = 0
@@ -81,7 +125,7 @@ class AuditedTasks:
             self.last_ended_at[event.tenant] = math.inf if time > task.ended_at + 3600 else time
         elif is_new:
             self._open(task, event.tenant, time)
-            pools = policy.pools_of[event.tenant]
+            pools = policy.task_pools_of[event.tenant]
             named = [pool for pool in pools if len(pools) == 1 or pool.name == event.pool]
             self._route(task, task.pool or (self._pools[named[0].key] if named else None))
 

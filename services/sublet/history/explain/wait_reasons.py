@@ -155,7 +155,7 @@ class WaitReasons:
         if terms and terms.gang and terms.gang_size:
             yield f"It starts only with the whole gang {terms.gang}, of {counted(terms.gang_size, 'pod')}."
         seen = view.cache.worker_pods.get(task.key) if "scaler" in view.reporting else None
-        if seen and (wait := view.cache.pod_waits.get(seen.planned_as)):
+        if seen and (wait := view.cache.pod_waits.get(seen.waits_as)):
             yield wait.message
         else:
             if terms and not terms.preemptible:

@@ -84,6 +84,14 @@ class SimulatedJobs:
         self.open[job := SimulatedJob(row, pool, pod_for(event, pool, self._taints))] = None
         self._replenish(job, time)
 
+    def delete(self, job: SimulatedJob, time: float) -> None:
+        del self.open[job]
+        self._finishes.cancel(job)
+        for key in job.pods:
+            self._forget(key)
+            if key in self._cluster.pods:
+                self._cluster.delete(key, time)
+
     def dispatch(self, time: float) -> bool:
         changed, self._changed = self._changed, {}
         return sum(self.reconcile(job, time) for job in changed if job in self.open) > 0

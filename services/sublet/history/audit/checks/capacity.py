@@ -13,6 +13,8 @@ from sublet.history.audit.quotas import excess
 
 def on_growth(model: AuditModel, pool: AuditedPool, event: ReplicaChange) -> Iterator[Suspicion]:
     """Check a replica change, which has already been applied to the model."""
+    if pool.pods:
+        return  # The event does not say which pods it is for, so each is checked when it is admitted.
     # A worker whose removal is cancelled has held its resources all along.
     if event.replicas <= event.previous or event.reason == "Kept" or model.is_policy_changing:
         return
@@ -39,10 +41,17 @@ def on_growth(model: AuditModel, pool: AuditedPool, event: ReplicaChange) -> Ite
 
 
 def on_admission(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
-    if worker.preexisting or model.is_policy_changing:
+    if (
+        worker.preexisting
+        or model.is_policy_changing
+        or model.time <= model.intruded_at + model.tolerance.delay_s
+    ):
         return
     pool = worker.pool
     size = model.size_of(worker)
+    if pool.pods and (limit := pool.spec.max_replicas) is not None and len(pool.staying) > limit:
+        message = f"Worker {worker.name} brings pool {pool.name} above its maxReplicas of {limit}."
+        yield Suspicion(Rule.LIMIT, message, lambda: len(pool.staying) <= limit)
     if over := _over_capacity(model, pool, size, present):
         message = f"Worker {worker.name} brings the grid to {over}."
         yield Suspicion(Rule.CAPACITY, message, lambda: not _over_capacity(model, pool, size, present))
@@ -50,10 +59,10 @@ def on_admission(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion
         message = f"Worker {worker.name} brings {over} that its borrowLimit allows."
         yield Suspicion(Rule.LIMIT, message, lambda: not _over_borrow_limit(model, pool, size, staying))
     # A replica change names no flavor, so only now can a lendLimit by flavor be checked.
-    by_flavor = Counter({name: need for name, need in size.items() if split_flavor(name)[1]})
-    if by_flavor and (over := _over_lend_limits(model, pool, by_flavor, staying)):
+    unchecked = Counter({name: need for name, need in size.items() if pool.pods or split_flavor(name)[1]})
+    if unchecked and (over := _over_lend_limits(model, pool, unchecked, staying)):
         message = f"Worker {worker.name}, with the room that a lendLimit keeps, makes {over}."
-        yield Suspicion(Rule.LIMIT, message, lambda: not _over_lend_limits(model, pool, by_flavor, staying))
+        yield Suspicion(Rule.LIMIT, message, lambda: not _over_lend_limits(model, pool, unchecked, staying))
 
 
 def _over_capacity(model: AuditModel, pool: AuditedPool, size: Counter[str], measure: Measure) -> str | None:

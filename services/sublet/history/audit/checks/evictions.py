@@ -40,7 +40,9 @@ def on_notice(model: AuditModel, worker: AuditedWorker, event: Notice) -> Iterat
         if deadline < worker.notice.deadline.timestamp() - ROUNDING_S and not is_new_notice:
             yield Suspicion(Rule.GRACE, f"The deadline of {worker.name} is brought forward.")
     elif deadline < model.time + grace_s - slack_s and not (
-        model.is_policy_changing or _may_have_earlier_notice(model, worker, grace_s)
+        model.is_policy_changing
+        or _may_have_earlier_notice(model, worker, grace_s)
+        or _joins_its_gang(worker, event)
     ):
         given = format_duration(max(0, deadline - model.time))
         due = format_duration(grace_s)
@@ -102,6 +104,8 @@ def on_removal_by_readings(model: AuditModel, worker: AuditedWorker, reason: str
 
 def on_ending(model: AuditModel, worker: AuditedWorker) -> Iterator[Suspicion]:
     """Check that a worker whose pod terminates loses no task without an eviction or a recorded fault."""
+    if worker.pool.pods:
+        return  # A tenant may delete its own pod, and events do not say who has.
     time = model.time
     may_race = worker.removed and model.is_external(worker.pool.tenant)
     for task in _known_tasks(model, worker, may_be_stale=may_race):
@@ -162,6 +166,12 @@ def _may_have_earlier_notice(model: AuditModel, worker: AuditedWorker, grace_s: 
     return worker.preexisting and not worker.was_noticed and model.time <= until
 
 
+def _joins_its_gang(worker: AuditedWorker, event: Notice) -> bool:
+    """An own pod that was admitted after its gang got notice has the gang's deadline."""
+    earlier = (each for each in worker.gang if each.pod and each.noticed_at <= worker.known_since)
+    return any(each.notice and each.notice.deadline == event.deadline for each in earlier)
+
+
 def _takes_only_borrowers(event: Notice | Eviction) -> bool:
     """A hold may take any worker of its own tenant."""
     return event.reason == "Reclaim" or (event.reason == "Hold" and event.claimant != event.tenant)
@@ -184,7 +194,7 @@ def _check_borrowed(
         # Pods that no event has named yet may be of any flavor.
         flavors = [None, *(each.name for each in worker.pool.grid.flavors)]
         for level in model.quotas.levels_apart(spec.tenant, event.claimant):
-            if not any(_may_borrow(model, level, worker, partial(held, flavor=each)) for each in flavors):
+            if not any(may_borrow(model, level, worker, partial(held, flavor=each)) for each in flavors):
                 return level
         return None
 
@@ -204,7 +214,7 @@ def _check_borrowed(
         yield Suspicion(Rule.BORROWED, message, is_excused, WRITE_OFF_S)
 
 
-def _may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Measure) -> bool:
+def may_borrow(model: AuditModel, level: str, worker: AuditedWorker, held: Measure) -> bool:
     quotas = model.quotas
     pools = model.pools_of(*quotas.subtree[level])
     named = quotas.named[level]
@@ -271,11 +281,11 @@ def _lack_of_claim(model: AuditModel, victim: str, event: Eviction) -> str | Non
     sizes = [
         quotas.size_of(pool.key, CountedPod(requests, flavor))
         for pool in pools
-        for requests in ((), pool.requests)
+        for requests in (pool.pods.sizes if pool.pods else ((), pool.requests))
         for flavor in quotas.flavors[pool.key]
     ]
     are_sized = all(pool.is_sized for pool in pools)
-    if are_sized and all(is_surely_borrowed(size, [*held, (size, 1)], reserved) for size in sizes):
+    if sizes and are_sized and all(is_surely_borrowed(size, [*held, (size, 1)], reserved) for size in sizes):
         return f"has no room in {f'the reservation of {level}' if event.department else 'its reservation'}"
     may_have_work = (
         model.tasks.open[tenant]
@@ -293,10 +303,17 @@ def _lack_of_pod(model: AuditModel, event: Eviction) -> str | None:
     if pool is None or name is None:
         return f"for {tenant or 'nobody'}, and no pod of its pools is named as waiting for the room"
     known_by = model.time - model.tolerance.skew_s - min(model.tolerance.outage_s, STALE_S)
-    if (pod := model.workers.get(key_of(tenant, name))) and pod.ending_since < known_by:
+    if not pool.pods and (pod := model.workers.get(key_of(tenant, name))) and pod.ending_since < known_by:
         return f"for the pod {name}, which no longer exists"
-    if pool.health.failing_since(model.time, may_have_run=not model.is_complete) < known_by:
-        return f"for pool {pool.name}, though no pod has been Ready since one failed ({pool.health.reason})"
+    waiting = pool.pods.waiting.get(name) if pool.pods else None
+    ended_at = task.ended_at if pool.pods and (task := model.tasks.all.get(key_of(tenant, name))) else None
+    if ended_at is not None and ended_at < known_by:
+        return f"for the pod {name}, which no longer exists"
+    health = waiting.pod_set.health if waiting else pool.health
+    if (waiting or not pool.pods) and health.failing_since(
+        model.time, may_have_run=not model.is_complete
+    ) < known_by:
+        return f"for pool {pool.name}, though no pod has been Ready since one failed ({health.reason})"
     return None
 
 

@@ -60,7 +60,9 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
     """Whether the pool lacks a worker that its reservation covers, and no event has said why."""
     spec = pool.spec
     workers = len(pool.staying) - len(pool.unserved)
-    if len(pool.open) <= workers * spec.tasks_for_a_worker or pool.by_depth or spec.paused:
+    if pool.pods and not (model.knows_next_pod(pool) and pool.has_run):
+        return False  # A pod that could never run is told so itself, and is not overdue.
+    if pool.tasks <= workers * spec.tasks_for_a_worker or pool.by_depth or spec.paused:
         return False
     if spec.max_replicas is not None and workers >= spec.max_replicas:
         return False
@@ -77,7 +79,9 @@ def _waits_unexplained(model: AuditModel, pool: AuditedPool) -> bool:
     in_force = model.covered(spec.tenant)
     held = model.held(spec.tenant, served)
     # Events do not say which flavors a template can run on, except for those on which it has run.
-    flavors = {model.flavor_of_node[node] for node in pool.nodes} & set(model.quotas.flavors[pool.key])
+    flavors = {model.flavor_of_node[node] for node in pool.suitable_nodes} & set(
+        model.quotas.flavors[pool.key]
+    )
     sizes = [model.size(pool, flavor) for flavor in flavors] or model.sizes(pool)
     covered = [not may_be_borrowed(size, [*held, (size, 1)], in_force) for size in sizes]
     return any(covered) if flavors else all(covered)

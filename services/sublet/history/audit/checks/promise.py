@@ -4,7 +4,7 @@ A level waits while its reservation covers a worker that one of its pools lacks,
 place for that worker without the borrowers that it may evict. The wait ends when the level gets a worker.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from sublet.api.units import format_time
@@ -13,7 +13,8 @@ from sublet.history.audit.breaches import Rule, Suspicion
 from sublet.history.audit.checks.overdue import POD_START_S
 from sublet.history.audit.model import AuditModel, granted
 from sublet.history.audit.objects import AuditedPool, AuditedWorker
-from sublet.history.audit.quotas import excess
+from sublet.history.audit.own_pods import AuditedPod
+from sublet.history.audit.quotas import CountedPod, excess
 from sublet.history.audit.room import RoomSearch, is_unobstructed, nodes_for
 
 _Place = tuple[AuditedPool, str]
@@ -25,6 +26,8 @@ class PromiseCheck:
         self._model = model
         self._waits: dict[str, tuple[_Place, float, float]] = {}
         """By level: the place that it is owed, since when, and the longest grace of any claimant since."""
+        self._pods: dict[str, AuditedPod | None] = {}
+        """By level, the own pod for which that place is. The next in line may need other victims."""
         self._judged: object = None
         """The state for which `_waits` was last worked out."""
 
@@ -37,13 +40,13 @@ class PromiseCheck:
     ) -> Iterator[Suspicion]:
         """Check the waits up to `time`. The `protected` claimants have met a disruption budget."""
         model = self._model
-        state = model.revision, [(pool, pool.wanted) for pool in lacking]
+        state = model.revision, [(pool, pool.wanted, pool.next_pod) for pool in lacking]
         if state != self._judged:
             self._judged = state
             self._update(lacking)
         for level, ((pool, node), since, grace_s) in self._waits.items():
             graces = 2 if protected else 1
-            starts = 1 if pool.health.has_run else 2
+            starts = 1 if pool.has_run else 2
             promised_s = graces * grace_s + pool.grid.kill_after + starts * POD_START_S
             if min(time, model.quotas.until) > since + promised_s + model.patience_s(pool.tenant):
                 wait = (
@@ -57,7 +60,9 @@ class PromiseCheck:
         model = self._model
         below: defaultdict[str, list[AuditedPool]] = defaultdict(list)
         for pool in lacking:
-            for level in model.quotas.path[pool.tenant]:
+            # A pod that is not preemptible runs only inside its own team's reservation.
+            is_teams = pool.next_pod is not None and not pool.next_pod.terms.preemptible
+            for level in [pool.tenant] if is_teams else model.quotas.path[pool.tenant]:
                 below[level].append(pool)
         earlier, self._waits = self._waits, {}
         places = {}
@@ -72,7 +77,8 @@ class PromiseCheck:
             own_s = max(model.quotas.grace_s(each.tenant, each.tenant) for each in below[level])
             is_contested = any(worker.notice for worker in model.on_node[place[1]]) and len(lacking) > 1
             due_s = longest_s if is_contested else own_s
-            is_same = known == place
+            is_same = known == place and self._pods.get(level) is place[0].next_pod
+            self._pods[level] = place[0].next_pod
             self._waits[level] = (
                 (place, since, max(grace_s, due_s)) if is_same else (place, model.time, due_s)
             )
@@ -89,6 +95,17 @@ class PromiseCheck:
                 return None
             if other not in places and (missing := other.wanted - other.granted) > 0:
                 held += [(size, missing) for size in model.sizes(other)]
+            elif other.pods:
+                # Pods that are not preemptible come first in the reservation, wherever they queue.
+                first = other.next_pod
+                ahead = other.pods.unpreemptible - Counter(
+                    [first.requests] if first and not first.terms.preemptible else []
+                )
+                held += [
+                    (model.quotas.size_of(other.key, CountedPod(requests, flavor)), count)
+                    for requests, count in ahead.items()
+                    for flavor in model.quotas.flavors[other.key]
+                ]
         for pool in sorted(places, key=lambda pool: known is None or pool is not known[0]):
             if self._is_covered(level, pool, model.flavor_of_node.get(places[pool][1]), held):
                 return places[pool]
@@ -97,7 +114,7 @@ class PromiseCheck:
     def _place_for(self, level: str, pool: AuditedPool, held: Workers, known: _Place | None) -> _Place | None:
         model = self._model
         flavors = {f for f in model.quotas.flavors[pool.key] if self._is_covered(level, pool, f, held)}
-        if not flavors or (pool.granted and not pool.health.has_run):
+        if not flavors or pool.is_on_trial:
             return None
 
         def may_go(worker: AuditedWorker) -> bool:

@@ -31,7 +31,8 @@ class StarvationCheck:
 
     def on_time(self, time: float, lacking: list[AuditedPool]) -> Iterator[Suspicion]:
         model = self._model
-        waiting = [pool for pool in lacking if not pool.granted and self._is_next_in_its_team(pool)]
+        borrowers = (pool for pool in lacking if not (pool.pods and pool.pods.unpreemptible))
+        waiting = [pool for pool in borrowers if not pool.granted and self._is_next_in_its_team(pool)]
         self._since = {p: self._since.get(p, model.time) for p in waiting if is_unobstructed(model, p)}
         for level in {level for pool in self._since for level in model.quotas.path[pool.tenant]}:
             held = model.held(level, staying)

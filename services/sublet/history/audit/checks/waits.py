@@ -115,6 +115,8 @@ class WaitCheck:
         model = self._model
         quotas = model.quotas
         spec = pool.spec
+        if pool.pods and pool.pods.unpreemptible:
+            return False
         if pool.granted or pool.present or not _has_simple_accounting(model, pool):
             return False
         size = model.size(pool)
@@ -122,7 +124,9 @@ class WaitCheck:
         if any(each.unseen or each.may_want_more or each.spec.min_replicas > each.granted for each in pools):
             return False
         anywhere = not (spec.node_selector or any(each.spec.token for each in pools))
-        nodes = pool.nodes or ({node for each in pools for node in each.nodes} if anywhere else set())
+        nodes = pool.suitable_nodes or (
+            {node for each in pools for node in each.nodes} if anywhere else set()
+        )
         taken = model.with_unlent(spec.tenant, present, quotas.reserved)
         ceiling = quotas.ceiling(spec.tenant, model.reservations.in_force(spec.tenant))
         return (
@@ -145,7 +149,8 @@ def _lacks_worker(model: AuditModel, pool: AuditedPool) -> bool:
     spec = pool.spec
     workers = pool.granted
     return (
-        len(pool.open) > workers * spec.tasks_for_a_worker
+        pool.tasks > workers * spec.tasks_for_a_worker
+        and model.knows_next_pod(pool)
         and (spec.max_replicas is None or workers < spec.max_replicas)
         and (pool.replicas is not None or model.is_complete)
         and not (pool.by_depth or spec.paused or pool.grid.paused)
@@ -189,13 +194,12 @@ def _is_kept_out(model: AuditModel, pool: AuditedPool) -> bool:
     reserved = model.reservations.in_force(tenant)
     if not reserved or excess(model.used([tenant], granted) + size, reserved):
         return False
-    # A pool's first pod is a trial, and the others wait until it is Ready.
-    if pool.granted and not pool.health.has_run:
+    if pool.is_on_trial:
         return False
     grid_pools = model.pools_of(*quotas.neighbours[tenant])
     if len(quotas.policy.pools_of[tenant]) > 1 or not _has_simple_accounting(model, pool):
         return False
-    if any(each.spec.node_selector or each.spec.token for each in grid_pools):
+    if any(each.spec.node_selector or each.spec.token or each.pods for each in grid_pools):
         return False
     nodes = {node for each in grid_pools for node in each.nodes}
     all_reserved = all(
