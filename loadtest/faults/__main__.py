@@ -8,7 +8,7 @@ from collections import Counter
 import click
 
 from loadtest.faults.simulated.trial import KINDS, Trial, try_seed
-from loadtest.stack.seeds import seeds_option
+from loadtest.stack.seeds import own_pods_option, seeds_option
 from loadtest.stack.virtual_time import START
 from sublet.runtime.process import collect_garbage_seldom
 
@@ -23,10 +23,11 @@ def _timeline(trial: Trial) -> list[str]:
 
 @click.command(help=__doc__)
 @seeds_option
+@own_pods_option
 @click.option("--verbose", is_flag=True, help="Print every fault and event.")
-def main(seeds: range, verbose: bool) -> None:
+def main(seeds: range, own_pods: bool, verbose: bool) -> None:
     fault_counts, failed, late_starts, began = Counter[str](), 0, 0, time.process_time()
-    for trial in map(try_seed, seeds):
+    for trial in (try_seed(seed, own_pods=own_pods) for seed in seeds):
         fault_counts += trial.fault_counts
         late_starts += trial.late_starts
         if verbose:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from loadtest.sharing.own_pods import with_own_pods
 from loadtest.sharing.worlds import START, STEADY_FROM_S, Edit, SharedWorld, draw_world
 from loadtest.stack.rigs.stores import SavedRows
 from sublet.adapters.files.workload import WorkloadTask
@@ -19,6 +20,7 @@ from sublet.controllers.framework.controller import Resync, Shard, earliest
 from sublet.controllers.scaler.service import Scaler
 from sublet.history.audit import Auditor, Breach
 from sublet.simulation.actors.external_queue import SimulatedApplications
+from sublet.simulation.actors.own_pods import SimulatedJobs
 from sublet.simulation.actors.placed_tasks import PlacedTasks
 from sublet.simulation.cluster_setup import build_engine
 from sublet.simulation.engine import SMALL_WORLD_STEPS, Actor, LivelockError
@@ -44,9 +46,15 @@ class SharingResult:
         return f"Seed {self.seed} fails ({self.kind}). {self.failure}"
 
 
-def try_world(seed: int, scaler: type[Scaler] = Scaler, log: list[str] | None = None) -> SharingResult:
+def world_of(seed: int, *, own_pods: bool) -> SharedWorld:
+    return with_own_pods(draw_world(seed)) if own_pods else draw_world(seed)
+
+
+def try_world(
+    seed: int, scaler: type[Scaler] = Scaler, log: list[str] | None = None, *, own_pods: bool = False
+) -> SharingResult:
     """Run and judge one seed. Its timeline is appended to `log`."""
-    run = _SharingRun(draw_world(seed), scaler, log)
+    run = _SharingRun(world_of(seed, own_pods=own_pods), scaler, log)
     result = SharingResult(seed, exercised=run.exercised)
     try:
         run.play()
@@ -75,10 +83,14 @@ class _SteadyApplications(SimulatedApplications):
         return START + math.ceil((due - START) / tick_s) * tick_s
 
     def follow_up(self, task: WorkloadTask, time: float) -> WorkloadTask:
-        name, _, generation = task.event.task.partition(".")
-        event = task.event.model_copy(update={"task": f"{name}.{int(generation or 0) + 1}"})
-        self._to_submit.appendleft(successor := replace(task, submit=time - START, event=event))
+        self._to_submit.appendleft(successor := _successor(task, time))
         return successor
+
+
+def _successor(task: WorkloadTask, time: float) -> WorkloadTask:
+    name, _, generation = task.event.task.partition(".")
+    event = task.event.model_copy(update={"task": f"{name}.{int(generation or 0) + 1}"})
+    return replace(task, submit=time - START, event=event)
 
 
 class _SharingRun(Actor):
@@ -89,7 +101,14 @@ class _SharingRun(Actor):
         self._log = log
         self._engine = engine = build_engine(world.policy, world.nodes, world.pod_start_s, START)
         engine.step_limit = SMALL_WORLD_STEPS
-        tasks = world.workload.tasks
+        jobs = [task for task in world.workload.tasks if task.event.own_pod]
+        self._jobs = SimulatedJobs(
+            world.policy, replace(world.workload, tasks=jobs), engine.cluster, self._on_job
+        )
+        self._steady_jobs = {job.event.task: job for job in jobs if job.submit >= STEADY_FROM_S}
+        self._ended_jobs: list[WorkloadTask] = []
+        tasks = [task for task in world.workload.tasks if not task.event.own_pod]
+        world = replace(world, workload=replace(world.workload, tasks=tasks))
         self._gangs = {task.event.task: task.event for task in tasks if task.event.placement}
         """The gangs and holds that are not running and have not ended."""
         self._steady = {task.event.task: task for task in tasks if task.submit >= STEADY_FROM_S}
@@ -101,7 +120,12 @@ class _SharingRun(Actor):
         self._auditor = Auditor(world.policy)
         for name, node in engine.cluster.nodes.items():
             self._auditor.describe_node(name, {r: n / 1000 for r, n in node.allocatable.items()}, node.labels)
-        engine.listeners += [self._on_event, self._applications.on_event, self._placed.on_event]
+        engine.listeners += [
+            self._on_event,
+            self._applications.on_event,
+            self._placed.on_event,
+            self._jobs.on_event,
+        ]
         actions: list[tuple[float, Callable[[], None]]] = [
             *((edit.at_s, partial(self._edit, edit)) for edit in world.edits),
             *((at_s, self._restart) for at_s in world.restarts_s),
@@ -127,16 +151,29 @@ class _SharingRun(Actor):
 
     def next_time(self) -> float | None:
         action = START + self._actions[0][0] if self._actions else None
-        return earliest([self._applications.next_time(), self._placed.next_time(), action])
+        return earliest(
+            [self._applications.next_time(), self._placed.next_time(), self._jobs.next_time(), action]
+        )
 
     def advance(self, time: float) -> None:
         while self._actions and START + self._actions[0][0] <= time:
             self._actions.popleft()[1]()
         self._applications.advance(time)
         self._placed.advance(time)
+        self._jobs.advance(time)
+        while self._ended_jobs:
+            successor = _successor(self._ended_jobs.pop(0), time)
+            self._steady_jobs[successor.event.task] = successor
+            self._jobs.submit(successor, time)
 
     def dispatch(self, time: float) -> bool:
-        return self._applications.dispatch(time)
+        return self._applications.dispatch(time) | self._jobs.dispatch(time)
+
+    def _on_job(self, event: events.AnyTaskEvent) -> None:
+        if isinstance(event, events.TaskFinished):
+            self.exercised[f"own pods {event.outcome}"] += 1
+            if event.outcome == "succeeded" and event.task in self._steady_jobs:
+                self._ended_jobs.append(self._steady_jobs.pop(event.task))
 
     def _edit(self, edit: Edit) -> None:
         self._note(f"edits: {edit.kind}")
@@ -151,6 +188,8 @@ class _SharingRun(Actor):
             inbox.append(Resync())
 
     def _cancel_gangs(self) -> None:
+        for job in [job for job in self._jobs.open if job.size > 1 and not job.is_running]:
+            self._jobs.delete(job, self._engine.time)
         for gang in list(self._gangs.values()):
             self._engine.publish(events.TaskFinished(task=gang.task, tenant=gang.tenant, outcome="cancelled"))
 

@@ -1,4 +1,4 @@
-"""The option `--seeds A:B` of the seeded runs."""
+"""The options of the seeded runs."""
 
 import click
 
@@ -10,6 +10,9 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> range:
     return range(int(first), int(end))
 
 
+own_pods_option = click.option(
+    "--own-pods", is_flag=True, help="Give the tenants Jobs, in Pools with a selector."
+)
 seeds_option = click.option(
     "--seeds", default="0:100", show_default=True, callback=_seeds, help="A:B, without B."
 )

@@ -47,6 +47,16 @@ def test_the_rules_hold_and_the_grid_settles(seed):
     assert not cached_trial(seed).failures, str(cached_trial(seed))
 
 
+@pytest.mark.parametrize(
+    "seed", [3, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, 1, 2, 4, 5))]
+)
+def test_the_rules_hold_for_the_tenants_own_pods_too(seed):
+    trial = try_seed(seed, own_pods=True)
+
+    assert not trial.failures, str(trial)
+    assert any(getattr(each.envelope.event, "own_pod", None) for each in trial.history)
+
+
 @pytest.mark.slow
 def test_every_kind_of_fault_occurs_and_does_no_harm():
     """This runs as many seeds as it needs, because any change to a controller changes what a seed hits."""

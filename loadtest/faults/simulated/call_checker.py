@@ -25,14 +25,14 @@ class CallChecker:
         if answer.outcome != "done":
             return
         if isinstance(call, Admit):
-            cores = sum(pod.requests["cpu"] for pod in world.workers()) / ONE
+            cores = sum(pod.requests["cpu"] for pod in world.tenants_pods()) / ONE
             if cores > world.scenario.capacity:
                 self._report(
                     f"{call.name} makes {cores:g} cores, but the capacity is {world.scenario.capacity}."
                 )
         if isinstance(call, Evict | Scale):
             for pod in world.cluster.pods.values():
-                if pod.killed_at is not None and pod.name not in self._ended:
+                if pod.deployment and pod.killed_at is not None and pod.name not in self._ended:
                     self._ended.add(pod.name)
                     self._check_termination(pod.name)
             if isinstance(call, Evict) and call.name not in self._ended:
@@ -49,12 +49,15 @@ class CallChecker:
 
     def _check_termination(self, worker: str) -> None:
         world = self._world
-        if not (tasks := world.applications.tasks_on(worker)):
+        if not (tasks := world.applications.tasks_on(worker)) and worker not in world.jobs.running:
             return
         about = [
             (at, each.event) for at, each in world.history if getattr(each.event, "worker", "") == worker
         ]
         if not any(isinstance(event, Eviction) and event.reason != REMOVED_AS_IDLE for _, event in about):
+            if not tasks:
+                self._report(f"the running pod {worker} is ended with no eviction.")
+                return
             decided_at = self._last_decision_at(worker)
             if tasks[0].tenant == world.scenario.polled:
                 self._check_readings(worker, decided_at)

@@ -7,8 +7,22 @@ from loadtest.faults.simulated.world import ONE_CORE, World
 from loadtest.stack.virtual_time import clock, until
 
 _PATIENCE_S = 300
+_JOBS_PATIENCE_S = 2400
+"""Enough for all tasks and Jobs to run one after another."""
 _RETRY_S = 600
 """Sublet's longest backoff for a pod that was too large or that failed, or for a node where one did."""
+
+
+async def finish_jobs(world: World) -> str | None:
+    """Let the tenants' own Jobs finish, and then resubmit the tasks. Return a description if some do not."""
+    if not world.scenario.jobs:
+        return None
+    world.jobs.delete_hopeless(world.reserved)
+    if not await until(lambda: world.jobs.is_done, _JOBS_PATIENCE_S):
+        pods = {pod.name: pod.node or ("gated" if pod.gated else "pending") for pod in world.jobs.pods()}
+        return f"It did not settle: every Job is to finish. Their pods are {pods}."
+    await world.submit(speedup=5)
+    return None
 
 
 async def check_convergence(world: World, *, pods_were_wrong: bool) -> str | None:

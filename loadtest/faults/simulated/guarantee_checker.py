@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from loadtest.faults.simulated import mistakes
 from loadtest.faults.simulated.injector import FaultInjector
+from loadtest.faults.simulated.own_pods import tenant_of
 from loadtest.faults.simulated.scenario import GRID, KILL_AFTER_S
 from loadtest.faults.simulated.world import POD_START_S, World
 from loadtest.stack.virtual_time import START, clock
@@ -24,6 +25,10 @@ _OVERDUE_AFTER_S = 60
 """How long past the grace and `killAfter` Sublet may take to report a reservation as overdue."""
 _SLACK_S = 8
 """Allows for a budget's refusal, and for the polling of the applications, the services and this check."""
+
+
+def _is_like_a_worker(pod: Pod) -> bool:
+    return pod.requests["cpu"] == ONE and pod.profile is not None and not pod.profile.gang_size
 
 
 class GuaranteeChecker:
@@ -54,9 +59,9 @@ class GuaranteeChecker:
         while True:
             await asyncio.sleep(_CHECK_EVERY_S)
             if clock() >= self._injector.ended_at + _RECOVERY_S:
-                workers = [pod for pod in self._world.workers() if pod.node and not pod.failure]
+                workers = [pod for pod in self._world.tenants_pods() if pod.node and not pod.failure]
                 for tenant in self._world.reserved:
-                    self._check_wait(tenant, [pod for pod in workers if pod.deployment == tenant])
+                    self._check_wait(tenant, [pod for pod in workers if tenant_of(pod) == tenant])
 
     def check_evictions(self) -> None:
         """Check that each eviction's claimant could use the cores, allowing for delayed input."""
@@ -68,7 +73,7 @@ class GuaranteeChecker:
                 if created > latest or deleted < known_by:
                     why = f"the pod {event.claimant_pod}, which does not exist"
                     self._report(f"{event.worker} is evicted for {why}.", envelope.time)
-                if self._was_failing(event.claimant or "", known_by, latest):
+                if self._was_failing(event.claimant_pool or "", known_by, latest):
                     why = f"{event.claimant}, which cannot get a pod Ready"
                     self._report(f"{event.worker} is evicted for {why}.", envelope.time)
 
@@ -88,7 +93,11 @@ class GuaranteeChecker:
         cores = sum(pod.requests["cpu"] for pod in workers) / ONE + grown
         # Sublet cannot read what a tenant wants while that tenant's own transaction hides it.
         is_unheard = tenant in world.paused or tenant in self._injector.lags.blocked
-        if len(workers) >= world.applications.wanted(tenant) or cores > reserved or is_unheard:
+        own = [pod for pod in world.jobs.pods() if tenant_of(pod) == tenant and pod.killed_at is None]
+        # A larger pod or a gang may be first in the queue, and the auditor judges the waits of those.
+        is_mixed = any(not _is_like_a_worker(pod) for pod in own if not pod.node or pod.failure)
+        wanted = world.applications.wanted(tenant) + len(own)
+        if len(workers) >= wanted or cores > reserved or is_unheard or is_mixed:
             self._lacking_since.pop(tenant, None)
             self._unexplained_since.pop(tenant, None)
             return

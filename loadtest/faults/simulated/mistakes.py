@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from random import Random
 
+from loadtest.faults.simulated.own_pods import tenant_of
 from loadtest.faults.simulated.scenario import GRID
 from loadtest.faults.simulated.world import ONE_CORE, World
 from loadtest.stack.faulty_cluster.admission import quota_refusal
@@ -24,6 +25,7 @@ POOL_PAUSED, GRID_PAUSED = "paused pool", "paused grid"
 BROKEN_PODS = (NOT_CREATED, NOT_SCHEDULED, NOT_PULLED, CRASHES, NEVER_READY)
 MISTAKES = (*BROKEN_PODS, GROWS, FOREIGN, OVERBOOKED, BUDGET, POOL_PAUSED, GRID_PAUSED)
 
+_OF_OWN_PODS_TOO = (NOT_SCHEDULED, NOT_PULLED)
 _START_FAILURES = {
     NOT_PULLED: Failure("ImagePullBackOff", 'Back-off pulling image "worker:lastest"'),
     CRASHES: Failure("CrashLoopBackOff", "Error: exit code 1"),
@@ -83,7 +85,7 @@ class Mistakes:
         self._log.append(f"{clock() - START:7.2f} s  {kind}  is corrected for {tenant}")
 
     def _affects(self, kind: str, pod: Pod) -> bool:
-        if (kind, pod.deployment) not in self.active:
+        if (kind, tenant_of(pod) if kind in _OF_OWN_PODS_TOO else pod.deployment) not in self.active:
             return False
         self._count(kind, pod.name)
         return True

@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple, Self
 
 from loadtest.stack.documents import document
+from sublet.adapters.files.workload import WorkloadTask
 from sublet.api.policy import Policy
 
 FAULT_WINDOW_S = 60
@@ -13,6 +14,10 @@ FAULT_WINDOW_S = 60
 KILL_AFTER_S = 3
 GRID = "main"
 _FLAVORS = ("old", "new")
+
+
+def jobs_pool(tenant: str) -> str:
+    return f"{tenant}-jobs"
 
 
 class Burst(NamedTuple):
@@ -41,6 +46,8 @@ class Scenario:
     """The tenant, if any, whose queue is read for it, and that publishes no task events."""
     has_tree: bool = False
     """Whether there are two flavors, and two departments that leave each tenant its share of a flat grid."""
+    jobs: tuple[WorkloadTask, ...] = ()
+    """If there are any, each tenant also has a Pool with a selector."""
 
     @classmethod
     def draw(cls, random: Random, *, with_own_queue: bool) -> Self:
@@ -105,6 +112,11 @@ class Scenario:
             )
             for name, concurrency in self.concurrency.items()
         ]
+        for name in self.reserved if self.jobs else ():
+            selector = {"matchLabels": {"app": name}}
+            pools.append(
+                document("Pool", jobs_pool(name), tenant=name, selector=selector, paused=name in paused)
+            )
         borrower, *lenders = self.reserved
         parents = {borrower: "group", **dict.fromkeys(lenders, "division")} if self.has_tree else {}
         tenants = [

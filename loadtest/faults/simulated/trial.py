@@ -8,10 +8,11 @@ from functools import partial
 from random import Random
 
 from loadtest.faults.simulated.call_checker import CallChecker
-from loadtest.faults.simulated.convergence import check_convergence
+from loadtest.faults.simulated.convergence import check_convergence, finish_jobs
 from loadtest.faults.simulated.guarantee_checker import GuaranteeChecker
 from loadtest.faults.simulated.injector import FAULTS, FaultInjector
 from loadtest.faults.simulated.mistakes import BROKEN_PODS, GROWS, MISTAKES, Mistakes
+from loadtest.faults.simulated.own_pods import draw_jobs, wrong_task_events
 from loadtest.faults.simulated.scenario import Scenario
 from loadtest.faults.simulated.world import RUNNING, Sent, World
 from loadtest.stack import virtual_time
@@ -28,6 +29,7 @@ _MAX_DECISIONS_PER_SECOND = 200
 @dataclass
 class Trial:
     seed: int
+    own_pods: bool = False
     failures: list[str] = field(default_factory=list)
     late_starts: int = 0
     """The number of `CallChecker.late_starts`. A seed passes only if an eviction event names each."""
@@ -37,11 +39,12 @@ class Trial:
 
     def __str__(self) -> str:
         again = f"python -m loadtest.faults --seeds {self.seed}:{self.seed + 1} --verbose"
+        again += " --own-pods" * self.own_pods
         return f"Seed {self.seed} fails. {self.failures[0]} Repeat it with `{again}`."
 
 
-def try_seed(seed: int) -> Trial:
-    trial = Trial(seed)
+def try_seed(seed: int, *, own_pods: bool = False) -> Trial:
+    trial = Trial(seed, own_pods)
     try:
         virtual_time.run(_run(trial))
     except ExceptionGroup as errors:
@@ -58,6 +61,8 @@ async def _run(trial: Trial) -> None:
     if trial.seed % 8 == 6:
         scenario = replace(scenario, polled=Random(f"polled {trial.seed}").choice(list(scenario.reserved)))
     scenario = replace(scenario, has_tree=trial.seed % 11 == 10)
+    if trial.own_pods:
+        scenario = replace(scenario, jobs=draw_jobs(Random(f"jobs {trial.seed}"), scenario))
     has_mistakes = trial.seed % 3 != 0
     async with asyncio.TaskGroup() as tasks:
         world = World(scenario.for_mistakes(mistake_random) if has_mistakes else scenario, tasks)
@@ -80,7 +85,9 @@ async def _run(trial: Trial) -> None:
         making = mistakes.make() if has_mistakes else asyncio.sleep(0)
         _, tolerance, _ = await asyncio.gather(world.submit(), injector.inject(), making)
         pods_were_wrong = any(kind in (*BROKEN_PODS, GROWS) for kind, _ in mistakes.made)
-        unsettled = await check_convergence(world, pods_were_wrong=pods_were_wrong)
+        unsettled = await finish_jobs(world) or await check_convergence(
+            world, pods_were_wrong=pods_were_wrong
+        )
         # The last events are still on their way.
         await asyncio.sleep(1)
         guarantee_checker.check_evictions()
@@ -90,6 +97,7 @@ async def _run(trial: Trial) -> None:
             *guarantee_checker.breaches[:1],
             _audit(world, tolerance, mistakes.grown),
             unsettled,
+            *wrong_task_events(each.envelope for each in world.history),
         ]
         trial.failures += filter(None, [*findings, _check_decision_rate(world)])
         trial.late_starts = len(call_checker.late_starts)

@@ -1,7 +1,7 @@
 """A running scenario: the bus, the cluster, the applications, and a simulated process for each service."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loadtest.faults.simulated.api_server import ApiServer, ApiServerConnection
 from loadtest.faults.simulated.applications import Applications
 from loadtest.faults.simulated.bus_connection import BusConnection
+from loadtest.faults.simulated.own_pods import JobController
 from loadtest.faults.simulated.own_queue import OwnQueue
 from loadtest.faults.simulated.poller import SimulatedPoller
 from loadtest.faults.simulated.process import Process
@@ -16,7 +17,8 @@ from loadtest.faults.simulated.scenario import Scenario
 from loadtest.stack.faulty_bus import FaultyBus
 from loadtest.stack.faulty_cluster import FaultyCluster
 from loadtest.stack.virtual_time import clock
-from sublet.api.envelope import Envelope, decode, encode
+from sublet.adapters.files.workload import Workload
+from sublet.api.envelope import OBSERVER_SOURCE, Envelope, decode, encode
 from sublet.api.events import Notice, QueueDepth, Reservation, TaskEnded, TaskEvent
 from sublet.api.policy import Policy
 from sublet.controllers.framework.bus import Outgoing, Partition
@@ -74,6 +76,7 @@ class World:
         """The cores that tenants reserve by mistake, which override `reserved`."""
         self.paused = set[str]()
         self.reserve(scenario.reserved)
+        self.jobs = JobController(self.policies[0][1], Workload(clock(), list(scenario.jobs)), self.plane)
         with self.plane.changing() as now:
             for name, cpu in scenario.nodes.items():
                 self.cluster.put_node(
@@ -108,13 +111,19 @@ class World:
 
     def workers(self) -> list[Pod]:
         """Return the worker pods that use capacity: those that are not gated, on nodes that are up."""
+        return self._using_capacity(pod for pod in self.cluster.pods.values() if pod.deployment)
+
+    def tenants_pods(self) -> list[Pod]:
+        """Return those, and the tenants' own pods that use capacity."""
+        return self.workers() + self._using_capacity(self.jobs.pods())
+
+    def _using_capacity(self, pods: Iterable[Pod]) -> list[Pod]:
         down = {name for name, node in self.cluster.nodes.items() if node.down_since is not None}
-        pods = self.cluster.pods.values()
-        return [pod for pod in pods if pod.deployment and not pod.gated and pod.node not in down]
+        return [pod for pod in pods if not pod.gated and pod.node not in down]
 
     @property
     def is_under_notice(self) -> bool:
-        return any(pod.name in self._noticed and pod.killed_at is None for pod in self.workers())
+        return any(pod.name in self._noticed and pod.killed_at is None for pod in self.tenants_pods())
 
     async def submit(self, speedup: float = 1) -> None:
         began = clock()
@@ -135,17 +144,26 @@ class World:
                 await asyncio.sleep(_WORK_EVERY_S)
                 alive = {pod.name: pod for pod in self.workers() if pod.ready and pod.killed_at is None}
                 self.applications.work(alive, self._noticed, clock())
+                self.jobs.work()
                 if poller:
                     poller.poll(clock())
                 if own_queue:
                     own_queue.follow(alive, tasks)
 
     async def record(self) -> None:
-        starts = {Partition(each.name, n): 0 for each in self.topics.public() for n in range(each.partitions)}
+        own = [self.topics.own(tenant) for tenant in self.scenario.own_topics if self.scenario.jobs]
+        starts = {
+            Partition(each.name, n): 0
+            for each in (*self.topics.public(), *own)
+            for n in range(each.partitions)
+        }
+        own_names = {each.name for each in own}
         async with self.bus.read(starts) as reader:
             while True:
                 for record in sorted(await reader.poll(60), key=lambda record: record.time):
-                    self._on_event(Sent(record.time, decode(record.value)))
+                    # What an application writes to its own topic is noted as it is sent.
+                    if record.partition.topic not in own_names or OBSERVER_SOURCE.encode() in record.value:
+                        self._on_event(Sent(record.time, decode(record.value)))
 
     def _on_event(self, sent: Sent) -> None:
         self.history.append(sent)
