@@ -12,6 +12,7 @@ from loadtest.stack.rigs.installation import Layout
 from loadtest.stack.rigs.recorder import PodLifetime, Recorder
 from loadtest.stack.rigs.topics import Json, Topics, seconds
 from loadtest.stack.servers.sublet import SUBLET
+from sublet.api.envelope import OBSERVER_SOURCE
 from sublet.api.events import REMOVED_AS_IDLE
 from sublet.controllers.framework.controller import STALE_AFTER_S
 
@@ -32,7 +33,9 @@ def breaches(layout: Layout, recorder: Recorder, applications: Mapping[str, Appl
         if known_s > STALE_AFTER_S:
             yield f"{worker} was removed as idle, {known_s:.1f} s after Kafka had its task-started."
     for event in (*recorder.events["task-ended"], *recorder.events["dead-letter"]):
-        yield f"Sublet gave up a task or an event: {event['data']['message']}"
+        # The task of an own pod ends with the pod, and the pods' ends are checked above.
+        if event.get("source") != OBSERVER_SOURCE:
+            yield f"Sublet gave up a task or an event: {event['data']['message']}"
 
 
 def evictions(recorder: Recorder) -> list[Json]:
@@ -89,8 +92,12 @@ def _lack_of_cause(eviction: Json, layout: Layout, recorder: Recorder) -> str | 
 
 
 def _held(lifetimes: Iterable[PodLifetime], tenant: str, time: float) -> int:
+    """Sublet may not yet know that an own pod has just succeeded."""
     return sum(
-        lifetime.tenant == tenant and lifetime.bound_at <= time < (lifetime.gone_at or math.inf)
+        lifetime.tenant == tenant
+        and lifetime.bound_at
+        <= time
+        < (lifetime.gone_at or math.inf) + STALE_AFTER_S * (lifetime.outcome == "Succeeded")
         for lifetime in lifetimes
     )
 

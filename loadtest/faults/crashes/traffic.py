@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+from loadtest.faults.crashes.jobs import BATCH
 from loadtest.stack import manifests
 from loadtest.stack.documents import document
 from loadtest.stack.rigs.application import Application
@@ -25,7 +26,12 @@ class CrashLayout(Layout):
 
     @property
     def external_tenants(self) -> Sequence[str]:
-        return [*self.reserved, PROBE]
+        return [*self.queued, PROBE]
+
+    @property
+    def queued(self) -> Mapping[str, int]:
+        """The reservations of those tenants of the main grid that have a queue."""
+        return {tenant: cores for tenant, cores in self.reserved.items() if tenant != BATCH}
 
     def nodes(self, installation: str) -> Iterator[Mapping[str, str]]:
         yield from super().nodes(installation)
@@ -41,10 +47,12 @@ class CrashLayout(Layout):
                 yield document("Tenant", tenant, grid=grid, reserved={"cpu": cores})
                 # The auditor checks capacity only for worker sizes that the policy states.
                 pool = {"targetRef": {"name": tenant}, "worker": {"requests": {"cpu": 1}}, "idleAfter": 1}
+                if tenant == BATCH:
+                    pool = {"selector": {"matchLabels": {"app": BATCH}}}
                 yield document("Pool", tenant, namespace, tenant=tenant, **pool)
 
     def workloads(self, namespace: str) -> Iterator[Json]:
-        yield from super().workloads(namespace)
+        yield from Layout.workloads(replace(self, reserved=self.queued), namespace)
         yield manifests.deployment(namespace, PROBE, gated=False)
 
     @property
@@ -52,13 +60,16 @@ class CrashLayout(Layout):
         return Layout({PROBE: self.probes}, self.grace_s)
 
 
-def crash_layout(probes: int, processes: Sequence[Sequence[str]] = Layout.processes) -> CrashLayout:
+def crash_layout(
+    probes: int, processes: Sequence[Sequence[str]] = Layout.processes, *, jobs: bool = False
+) -> CrashLayout:
     """Pods take a second to terminate, so that a replacement that starts too early is noticed."""
-    layout = CrashLayout({BORROWER: 2, "app-b": 3, "app-c": 3}, grace_s=2, kill_after_s=1, probes=probes)
+    reserved = {BORROWER: 2, "app-b": 3, "app-c": 3} | ({BATCH: 2} if jobs else {})
+    layout = CrashLayout(reserved, grace_s=2, kill_after_s=1, probes=probes)
     return replace(layout, pod_options={"ignores_sigterm": True}, processes=processes, monitored=True)
 
 
-async def generate_load(applications: Mapping[str, Application], layout: Layout, seed: int) -> None:
+async def generate_load(applications: Mapping[str, Application], layout: CrashLayout, seed: int) -> None:
     """Run until cancelled. One tenant always wants the whole grid, and the others reclaim in bursts."""
     random = Random(seed)
 
@@ -66,7 +77,7 @@ async def generate_load(applications: Mapping[str, Application], layout: Layout,
         return random.random() < _TICK_S / mean_s
 
     while True:
-        for tenant, cores in layout.reserved.items():
+        for tenant, cores in layout.queued.items():
             application = applications[tenant]
             task_s = _LONG_TASK_S if tenant == BORROWER else _SHORT_TASK_S
             application.finish([worker for worker in application.running if is_time(task_s)])

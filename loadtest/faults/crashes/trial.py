@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from loadtest.faults.crashes import checks
 from loadtest.faults.crashes.injector import CrashInjector
+from loadtest.faults.crashes.jobs import BATCH, BatchTenant
 from loadtest.faults.crashes.schedule import Fault
 from loadtest.faults.crashes.supervisor import with_standbys
-from loadtest.faults.crashes.traffic import BORROWER, PROBE, crash_layout, generate_load
+from loadtest.faults.crashes.traffic import BORROWER, PROBE, CrashLayout, crash_layout, generate_load
 from loadtest.stack.kubernetes.control_plane import ControlPlane
 from loadtest.stack.rigs.installation import Layout
 from loadtest.stack.rigs.rig import Rig, running_rig
@@ -52,14 +53,14 @@ async def try_faults(
     report: Callable[[Recovery], None] = lambda _: None,
 ) -> Outcome:
     # Leave one spare core, so that a probe that is counted twice gets an extra worker and is noticed.
-    layout = crash_layout(2 * sum(map(len, rounds)) + 1, processes)
+    layout = crash_layout(2 * sum(map(len, rounds)) + 1, processes, jobs=True)
     async with (
         running_rig(kafka, plane, layout, directory) as rig,
         with_standbys(rig.installation) as supervisor,
     ):
-        trial = _Trial(
-            replace(rig, supervised=True), CrashInjector(kafka, plane, supervisor, rig.topics), report
-        )
+        injector = CrashInjector(kafka, plane, supervisor, rig.topics)
+        batch = BatchTenant(plane, rig.installation.name, rig.recorder)
+        trial = _Trial(replace(rig, supervised=True), layout, batch, injector, report)
         try:
             await trial.run(rounds, seed)
         except* StalledError as stalls:
@@ -71,6 +72,8 @@ async def try_faults(
 @dataclass
 class _Trial:
     rig: Rig
+    layout: CrashLayout
+    batch: BatchTenant
     injector: CrashInjector
     report: Callable[[Recovery], None]
     outcome: Outcome = field(default_factory=Outcome)
@@ -78,11 +81,13 @@ class _Trial:
     async def run(self, rounds: Sequence[Sequence[Fault]], seed: int) -> None:
         rig = self.rig
         async with asyncio.TaskGroup() as tasks:
-            load = tasks.create_task(generate_load(rig.applications, rig.layout, seed))
+            load = tasks.create_task(generate_load(rig.applications, self.layout, seed))
+            jobs = tasks.create_task(self.batch.generate_load(seed))
             for faults in rounds:
                 await self._run_round(faults)
             await rig.until("a worker has been evicted", lambda: rig.recorder.events["eviction"])
             load.cancel()
+            jobs.cancel()
         await self._settle()
 
     async def _run_round(self, faults: Sequence[Fault]) -> None:
@@ -128,7 +133,7 @@ class _Trial:
     async def _settle(self) -> None:
         """Finish all tasks. A task that Sublet lost never gets a worker, and one counted twice keeps one."""
         rig, probes = self.rig, self.rig.applications[PROBE]
-        loaded = [rig.applications[tenant] for tenant in rig.layout.reserved]
+        loaded = [rig.applications[tenant] for tenant in self.layout.queued]
 
         def finish_all() -> bool:
             for application in loaded:
@@ -136,7 +141,8 @@ class _Trial:
             return not any(application.running or application.waiting for application in loaded)
 
         await rig.until("every task has run", finish_all)
-        await rig.until_busy(dict.fromkeys(rig.layout.reserved, 0) | {PROBE: len(probes.running)})
+        await rig.until("every Job has completed", lambda: self.batch.is_done)
+        await rig.until_busy(dict.fromkeys(self.layout.queued, 0) | {PROBE: len(probes.running)})
         if probes.interrupted or probes.waiting:
             raise StalledError("A probe has lost its worker.")
 
@@ -146,6 +152,7 @@ class _Trial:
         passed, text = await checks.audit(rig.topics, directory)
         (outcome.notes if passed else outcome.breaches).append(text)
         outcome.breaches += checks.breaches(rig.layout, recorder, applications)
+        outcome.breaches += await asyncio.to_thread(list, self.batch.breaches())
         outcome.breaches += [
             f"{process.log} has a traceback."
             for process in supervisor.processes
@@ -156,6 +163,8 @@ class _Trial:
             f"{sum(len(each.succeeded) for each in applications.values())} tasks succeeded, and "
             f"{len(checks.evictions(recorder))} workers were evicted. "
             f"At most {checks.most_bound(rig.layout, recorder)} of {rig.layout.capacity} were bound.",
+            f"{self.batch.completions} pods of Jobs succeeded, and "
+            f"{sum(each['data']['tenant'] == BATCH for each in checks.evictions(recorder))} were evicted.",
             f"Workers that were removed as idle just as they had taken a task: {len(raced)}. "
             f"Kafka had had such a task-started for at most {max([0, *raced]):.1f} s.",
             *(f"Ended by itself, and was started again: {text}" for text in supervisor.exits),

@@ -11,6 +11,9 @@ from loadtest.stack.kubelet.reconciler import keep_watching
 from loadtest.stack.rigs.topics import Json, Topics, name_of
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection
 
+OWN_POD = "stack.sublet.dev/own-pod"
+"""A pod with this label counts as gone once it has exited, though its Job keeps the object."""
+
 
 @dataclass
 class PodLifetime:
@@ -22,6 +25,8 @@ class PodLifetime:
     bound_at: float
     terminating_at: float | None = None
     gone_at: float | None = None
+    outcome: str | None = None
+    """The last phase of an own pod that has exited."""
 
 
 class Recorder:
@@ -50,7 +55,9 @@ class Recorder:
     def ended(self) -> set[str]:
         """The UIDs of the pods that were bound, and have been told to stop."""
         return {
-            uid for uid, lifetime in self.lifetimes.items() if lifetime.terminating_at or lifetime.gone_at
+            uid
+            for uid, lifetime in self.lifetimes.items()
+            if lifetime.terminating_at or (lifetime.gone_at and lifetime.outcome != "Succeeded")
         }
 
     def chosen(self) -> set[str]:
@@ -79,4 +86,10 @@ class Recorder:
             lifetime = self._bound[key] = self.lifetimes.setdefault(new.uid, new)
             if "deletionTimestamp" in metadata and lifetime.terminating_at is None:
                 lifetime.terminating_at = now
+            if OWN_POD in metadata["labels"] and (phase := pod["status"].get("phase")) in (
+                "Succeeded",
+                "Failed",
+            ):
+                lifetime.outcome, lifetime.gone_at = phase, lifetime.gone_at or now
+                del self._bound[key]
             self.most_bound = max(self.most_bound, len(self._bound))
