@@ -9,7 +9,7 @@ from sublet.controllers.scaler.gangs.admission import GangAdmission
 from sublet.controllers.scaler.gangs.own_pods import LAST_POD_WITHIN_S, REMEMBERED_FOR_S, OwnGangs
 from tests.controllers.rules.own_pods.gangs import GangScenario, two_tenants
 from tests.own_pods import own_pods
-from tests.scenario import GRACE, POD_START, hosts, node, tenant
+from tests.scenario import GRACE, POD_START, hosts, node, pool, tenant
 
 
 def alone(cores, **pool):
@@ -161,6 +161,14 @@ def test_gangs_of_more_kinds_of_pod_than_are_planned_at_a_time_all_start(monkeyp
         for index in range(10):
             grid.gang(f"g{index}", 1, of=2, seconds=10, images=(f"{role}-{index}",))
     assert len(grid.run(until=1000).finished) == 20
+
+
+@pytest.mark.xfail(strict=True, reason="A team's first worker gets a seat that its gang at once takes back.")
+def test_a_gang_that_collects_room_and_its_tenants_first_worker_both_start():
+    grid = GangScenario(tenant("a", own_pods(), pool("w"), reserved=1), tenant("b"), capacity=4)
+    grid.submit("b", 3, seconds=1000).run(until=10).gang("g", 2, seconds=100).run(until=20)
+    grid.submit("b", 20, seconds=1000).submit("w", seconds=50).run(until=3000)
+    assert (len(grid.starts_of("g")), len(grid.starts("w"))) == (2, 1)
 
 
 def test_worker_changed_names_the_gang():
