@@ -8,7 +8,7 @@ from datetime import datetime
 from loadtest.stack import manifests
 from loadtest.stack.node import images
 from loadtest.stack.waiting import PATIENCE_S, wait_until
-from sublet.adapters.cluster.kubernetes.names import GATED_BY
+from sublet.adapters.cluster.kubernetes.names import GATE, GATED_BY
 from sublet.client import Client, RefusedError
 
 TOKEN = {
@@ -83,6 +83,33 @@ class Team:
         task = {"command": ["sh", "-c", 'eval "$SUBLET_PAYLOAD"']}
         self.apply("v1", "PodTemplate", name, template=self._template(name, task | (container or {})))
         self._pool(name, tenant, {"templateRef": {"name": name}, **spec})
+
+    def selector_pool(self, name, tenant, **spec):
+        """It has every pod that no other Pool has. Returns once the webhook gates them."""
+        self._pool(name, tenant, {"selector": {}, **spec})
+        trial = "run", "trial", "--image=none", "--dry-run=server", "--output=yaml"
+        self.until(lambda: GATE in self.kubectl(*trial))
+
+    def script(self, app, script, **spec):
+        """A pod template that runs the script, with its annotation `sublet.dev/deadline` in /pod/deadline."""
+        shared = {"name": "shared", "hostPath": {"path": f"/{self.namespace}"}}
+        item = {"path": "deadline", "fieldRef": {"fieldPath": "metadata.annotations['sublet.dev/deadline']"}}
+        volumes = [shared, {"name": "pod", "downwardAPI": {"items": [item]}}]
+        template = manifests.template(app, volumes=volumes, terminationGracePeriodSeconds=2, **spec)
+        template["spec"]["containers"][0] |= {
+            "image": self.image,
+            "command": ["sh", "-c", script],
+            "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in ("shared", "pod")],
+        }
+        return template
+
+    def bare_pod(self, name, script, **spec):
+        pod = {"apiVersion": "v1", "kind": "Pod", **self.script(name, script, **spec)}
+        pod["metadata"] |= {"namespace": self.namespace, "name": name}
+        self.plane.create(pod)
+
+    def gated(self, app):
+        return {pod["metadata"]["name"] for pod in self.pods(app) if pod["spec"].get("schedulingGates")}
 
     def submit(self, tenant, task, script, **options):
         """Submit a task, with retries until the ledger knows of a new tenant or pool."""

@@ -73,9 +73,15 @@ def test_workers_outlast_a_rollout_kafka_sublet_and_its_uninstallation(team):
     release.kubectl("wait", "deployments", ours, "--for=jsonpath={.status.readyReplicas}=1", "--timeout=100s")
     assert release.kubectl("get", "deployments", f"--selector={PLACEHOLDER}", "--output=name")
     workers = team.running("alice")
+    # The tenant's workers fill its reservation, so a bare pod waits.
+    team.selector_pool("batch", "alice")
+    team.bare_pod("waiting", "exec sleep 1000")
+    assert team.gated("waiting")
 
     release.uninstall()
 
+    team.until(lambda: team.running("waiting"))
+    assert "sublet.dev" not in team.kubectl("get", "namespace", team.namespace, "--output=yaml")
     deployment = team.deployment("alice")
     assert (deployment["metadata"]["labels"], team.running("alice")) == ({"team": team.namespace}, workers)
     assert deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == "25%"
