@@ -25,7 +25,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The API server does not reach the webhook, so {{ $value }} pools have the gate in their templates.
+          summary: The API server does not reach the webhook, which {{ $value }} pools rely on to gate their pods.
       - alert: SubletTransactionOpen
         expr: max by (topic, partition) (sublet_open_transaction_seconds) > 30
         labels: {severity: warning}

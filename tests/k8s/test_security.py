@@ -22,7 +22,7 @@ from sublet.adapters.cluster.kubernetes.names import (
     SYSTEM_NAMESPACES,
 )
 from sublet.adapters.cluster.kubernetes.namespaces.marks import NamespaceMark, write_mark
-from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
+from sublet.adapters.cluster.kubernetes.namespaces.selection import NamespaceSelection
 from sublet.controllers.framework.cluster import KeepPlaceholders, Lock, Placeholders, TaintFull
 from sublet.controllers.framework.constraints import LOCK
 from sublet.controllers.framework.store import MemoryStore
@@ -269,7 +269,7 @@ def test_an_upgrade_keeps_the_certificates_until_their_hosts_change(plane):
 async def take_nodes_and_room(plane):
     spare = KeepPlaceholders("spare", Placeholders("spare", 0, (("cpu", 1000),)))
     async with KubernetesCluster(plane.kubeconfig_for(NAMESPACE, "sublet"), namespace=NAMESPACE) as cluster:
-        await write_mark(cluster.connection, TEAM, NamespaceMark("one", Selection(), gates=True))
+        await write_mark(cluster.connection, TEAM, NamespaceMark("one", NamespaceSelection(), gates=True))
         # The placeholders are created, and then updated.
         for call in (Lock("guarded", "hold"), TaintFull("guarded", True), spare, spare):
             answer = await cluster.call(call)

@@ -222,6 +222,17 @@ async def test_when_a_pool_goes_its_pods_are_let_go_unless_it_is_soon_back(team)
     assert (team.gated(), team.marks()) == (set(), {})
 
 
+async def test_a_pod_whose_eviction_was_cut_short_gets_its_label_back_and_keeps_no_annotation(team):
+    left = {names.SEAT: "t/batch/1", names.DEADLINE: "2027-01-01T00:00:00Z", names.UNTRACKED: '{"job": "x"}'}
+    team.add("victim", metadata={"annotations": left})
+
+    await team.decide()
+    await team.pass_time(SWEEP_EVERY_S)
+
+    [metadata] = (pod["metadata"] for pod in team.pods())
+    assert (metadata.get("annotations"), metadata["labels"]["job"]) == (None, "x")
+
+
 async def test_a_pod_that_no_longer_matches_is_let_go_and_keeps_its_other_gate(team):
     team.add("waiting")
     team.add("stray", schedulingGates=[{"name": "example.com/other"}])

@@ -8,20 +8,11 @@ from sublet.servers.webhook.indexed_jobs import gang_patch
 from sublet.servers.webhook.mistakes import mistakes_in
 
 
-@pytest.mark.parametrize(
-    ("index", "status", "size"),
-    [
-        (0, {}, "4"),
-        (7, {}, "4"),
-        (8, {}, "2"),
-        (1, {"succeeded": 7}, "3"),
-        (1, {"succeeded": 5, "failedIndexes": "0,2-4"}, "1"),
-    ],
-)
-def test_a_gang_waits_for_no_pod_that_the_job_will_never_make(index, status, size):
+@pytest.mark.parametrize(("stated", "size"), [({}, "4"), ({GANG_SIZE: "3"}, "3")])
+def test_a_long_jobs_gang_fits_in_a_label_and_has_its_parallelism_or_the_stated_size(stated, size):
     metadata = {"name": "x" * 63, "uid": "0123456789", "labels": {GANG: "true"}}
-    job = {"metadata": metadata, "spec": {"parallelism": 4, "completions": 10}, "status": status}
-    pod = {"labels": {"app": "x"}, "annotations": {"batch.kubernetes.io/job-completion-index": str(index)}}
+    job = {"metadata": metadata, "spec": {"parallelism": 4, "completions": 10}}
+    pod = {"labels": {"app": "x"}, "annotations": {"note": "", **stated}}
 
     name, found = (each["value"] for each in gang_patch({"metadata": pod}, job))
 

@@ -40,6 +40,10 @@ _WEBHOOK_UNREACHABLE = ConditionState(
     "The API server does not reach Sublet's webhook. The pool goes on with the gate in its pod template, "
     "so its lost workers would not be replaced if the rest of Sublet crashed too.",
 )
+_NOT_GATED = _WEBHOOK_UNREACHABLE._replace(
+    message="The API server does not reach Sublet's webhook, so new pods start without waiting for room. "
+    "They still count against their tenant."
+)
 _ON_TIME = "OnTime", "It has not waited longer than promised for reserved room."
 _DEMAND_KNOWN = "Reported", "Nothing is known to be missing from what its application reports."
 _EVENTS_CURRENT = "Current", "Sublet has applied the events that it has written."
@@ -271,6 +275,7 @@ class StatusWriter(Reconciler):
         why_unknown = self._why_lagging.get(pool.spec.tenant) or (
             (doubt.reason, doubt.message) if doubt else None
         )
+        without_webhook = _NOT_GATED if pool.spec.selector else _WEBHOOK_UNREACHABLE
         return PoolStatus(
             conditions=self._conditions(
                 key,
@@ -278,7 +283,7 @@ class StatusWriter(Reconciler):
                 ConditionState("PodsHealthy", failure is None, *why_healthy),
                 ConditionState("DemandKnown", why_unknown is None, *(why_unknown or _DEMAND_KNOWN)),
                 *driver.conditions(pool.key),
-                _WEBHOOK_UNREACHABLE if driver.lacks_webhook(pool.key) else _AVAILABLE,
+                without_webhook if driver.lacks_webhook(pool.key) else _AVAILABLE,
             ),
             workers=summary.workers,
             busy=summary.busy,

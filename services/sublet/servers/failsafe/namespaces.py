@@ -13,7 +13,7 @@ from sublet.adapters.cluster.kubernetes.namespaces.marks import (
     write_mark,
 )
 from sublet.adapters.cluster.kubernetes.namespaces.release import hand_back_namespace, sweep
-from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
+from sublet.adapters.cluster.kubernetes.namespaces.selection import NamespaceSelection
 from sublet.api.policy import Policy
 from sublet.controllers.workloads.deployments.ownership import HAND_BACK_AFTER_S
 
@@ -45,7 +45,7 @@ class NamespaceKeeper:
             return
         found, marks = await marks_of(self.connection, self.installation), {}
         for name in sorted(found.keys() | policy.selector_pools_in.keys()):
-            selection, released = Selection.of(policy, name), name in found and found[name].released
+            selection, released = NamespaceSelection.of(policy, name), name in found and found[name].released
             gates = bool(selection.pools) and not released
             marks[name] = mark = NamespaceMark(self.installation, selection, gates, released)
             if mark != found.get(name):
@@ -80,9 +80,9 @@ class NamespaceKeeper:
                     await stop_gating(self.connection, name)
                     log.warning("Gated pods in %s wait until Sublet is back, or for `sublet release`.", name)
 
-    async def _let_strays_go(self, name: str, selection: Selection) -> None:
+    async def _let_strays_go(self, name: str, selection: NamespaceSelection) -> None:
         policy = self.policy_in_force()
-        if policy is None or selection.has_every_pod or Selection.of(policy, name) != selection:
+        if policy is None or selection.has_every_pod or NamespaceSelection.of(policy, name) != selection:
             return
 
         def is_stray(pod: Json) -> bool:
@@ -106,7 +106,7 @@ class NamespaceKeeper:
             with self.trying(f"let the pods of {name} go"):
                 await self._let_unpaused_go(name, mark.selection)
 
-    async def _let_unpaused_go(self, name: str, selection: Selection) -> None:
+    async def _let_unpaused_go(self, name: str, selection: NamespaceSelection) -> None:
         def may_go(pod: Json) -> bool:
             pool = selection.pool_of(pod)
             return self.is_outage() and selection.may_have(pod) and not (pool and pool.paused)

@@ -30,23 +30,11 @@ def gang_patch(pod: Json, job: Json) -> list[Json]:
     if GANG not in labels and not asks_for_gang(job["metadata"]):
         return []
     name = "{name:.54}-{uid:.8}".format_map(job["metadata"])
-    size = annotations.get(GANG_SIZE) or str(_pods_together(job, int(annotations[_INDEX])))
+    size = annotations.get(GANG_SIZE) or str(min(job["spec"]["parallelism"], job["spec"]["completions"]))
     return [
         *setting_metadata(pod, "labels", {GANG: name}),
         *setting_metadata(pod, "annotations", {GANG_SIZE: size}),
     ]
-
-
-def _pods_together(job: Json, index: int) -> int:
-    """Fewer than `parallelism` near the Job's end, since a gang must not wait for pods that will never come.
-
-    The status lags behind the pods that it causes. But indexes start in order, so the index tells too.
-    """
-    parallelism, completions = max(1, job["spec"].get("parallelism", 1)), job["spec"]["completions"]
-    status = job.get("status", {})
-    failed = (each.partition("-") for each in filter(None, status.get("failedIndexes", "").split(",")))
-    done = status.get("succeeded", 0) + sum(int(last or first) - int(first) + 1 for first, _, last in failed)
-    return int(max(1, min(parallelism, completions - max(done, index - index % parallelism))))
 
 
 class IndexedJobs:
@@ -58,7 +46,7 @@ class IndexedJobs:
         """The patch is empty for a pod whose template already names both its gang and the size."""
         metadata = pod["metadata"]
         owner, annotations = controller_of(metadata), metadata.get("annotations", {})
-        is_indexed = owner.get("kind") == "Job" and annotations.get(_INDEX, "").isdecimal()
+        is_indexed = owner.get("kind") == "Job" and _INDEX in annotations
         if not is_indexed or (GANG in metadata.get("labels", {}) and GANG_SIZE in annotations):
             return []
         if (read := self._reads.get(uid := owner["uid"])) is None:

@@ -10,7 +10,7 @@ from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Js
 from sublet.adapters.cluster.kubernetes.http.paths import NAMESPACES_PATH, leases_path
 from sublet.adapters.cluster.kubernetes.names import HEARTBEAT, INSTALLATION
 from sublet.adapters.cluster.kubernetes.namespaces.marks import NamespaceMark, read_mark
-from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
+from sublet.adapters.cluster.kubernetes.namespaces.selection import NamespaceSelection
 from sublet.adapters.cluster.kubernetes.watch.reflector import Reflector
 from sublet.controllers.framework.cluster import ClusterError
 from sublet.controllers.framework.replication import apply_delta
@@ -34,7 +34,7 @@ class GatingNamespaces:
             leases = leases_path(self._home)
             tasks.create_task(self._follow(leases, HEARTBEAT, read_heartbeat, self._heartbeats))
 
-    def selection_in(self, namespace: str, time: float) -> Selection | None:
+    def selection_in(self, namespace: str, time: float) -> NamespaceSelection | None:
         """Return `None` unless the namespace gates, and a failsafe runs that would lift the gate."""
         if (mark := self._marks.get(namespace)) is None or not mark.gates or mark.released:
             return None

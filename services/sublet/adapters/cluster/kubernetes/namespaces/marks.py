@@ -8,12 +8,12 @@ from pydantic import ValidationError
 from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
 from sublet.adapters.cluster.kubernetes.http.paths import NAMESPACES_PATH, namespace_path
 from sublet.adapters.cluster.kubernetes.names import GATED_BY, INSTALLATION, RELEASED, SELECTION
-from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
+from sublet.adapters.cluster.kubernetes.namespaces.selection import NamespaceSelection
 
 
 class NamespaceMark(NamedTuple):
     installation: str
-    selection: Selection
+    selection: NamespaceSelection
     gates: bool
     """Whether the API server sends the namespace's new pods to the webhook."""
     released: bool = False
@@ -22,9 +22,9 @@ class NamespaceMark(NamedTuple):
 
 def read_mark(namespace: Json) -> NamespaceMark:
     """An annotation that someone has garbled selects no pod, until Sublet writes it again."""
-    labels, selection = namespace["metadata"].get("labels", {}), Selection()
+    labels, selection = namespace["metadata"].get("labels", {}), NamespaceSelection()
     with suppress(KeyError, ValidationError):
-        selection = Selection.model_validate_json(namespace["metadata"]["annotations"][SELECTION])
+        selection = NamespaceSelection.model_validate_json(namespace["metadata"]["annotations"][SELECTION])
     gates = labels.get(GATED_BY) == "webhook"
     return NamespaceMark(labels.get(INSTALLATION, ""), selection, gates, RELEASED in labels)
 

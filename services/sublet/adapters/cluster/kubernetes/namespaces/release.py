@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import NamedTuple
 
 from sublet.adapters.cluster.kubernetes import names
 from sublet.adapters.cluster.kubernetes.deployments.replica_sets import ungate_pod
-from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json
-from sublet.adapters.cluster.kubernetes.http.paths import pods_path
+from sublet.adapters.cluster.kubernetes.http.connection import ApiConnection, Json, ignoring
+from sublet.adapters.cluster.kubernetes.http.paths import pod_path, pods_path
 from sublet.adapters.cluster.kubernetes.namespaces.marks import remove_mark, stop_gating
-from sublet.adapters.cluster.kubernetes.namespaces.selection import Selection
+from sublet.adapters.cluster.kubernetes.namespaces.selection import NamespaceSelection
 from sublet.adapters.cluster.kubernetes.read.objects import has_gate
 from sublet.adapters.cluster.kubernetes.watch.reflector import pages
+from sublet.adapters.cluster.kubernetes.write.eviction import deadline_patch
 from sublet.adapters.cluster.kubernetes.write.node_protection import protection_removal
 from sublet.controllers.framework.cluster import ClusterError
 
@@ -41,11 +43,10 @@ async def sweep(
 
     async def patch(pod: Json) -> None:
         nonlocal let_go, missed
-        annotations = _cleanup(pod["metadata"].get("annotations", {})) if cleans else {}
         async with limit:
-            if (annotations or has_gate(pod["spec"])) and chooses(pod):
+            if ((cleans and _cleanup(pod)) or has_gate(pod["spec"])) and chooses(pod):
                 try:
-                    is_done = await ungate_pod(connection, pod, annotations)
+                    is_done = await (_clean(connection, pod) if cleans else ungate_pod(connection, pod, {}))
                 except ClusterError as error:
                     errors.append(error)
                 else:
@@ -60,7 +61,7 @@ async def sweep(
     return Sweep(let_go, missed)
 
 
-async def release_namespace(connection: ApiConnection, namespace: str, selection: Selection) -> int:
+async def release_namespace(connection: ApiConnection, namespace: str, selection: NamespaceSelection) -> int:
     """Return how many pods were let go. A label keeps a running Sublet from gating more."""
     await stop_gating(connection, namespace, released=True)
     return await _sweep_until_done(connection, namespace, selection.may_have, cleans=False)
@@ -87,6 +88,18 @@ async def _sweep_until_done(
     raise ClusterError("Gated pods keep coming. Take the gate out of their templates, and try again.")
 
 
-def _cleanup(present: Json) -> Json:
+async def _clean(connection: ApiConnection, pod: Json) -> bool:
+    """Sublet may have stopped in the middle of an eviction, and the pod's Job must then count it again."""
+    metadata = pod["metadata"]
+    with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+        if names.UNTRACKED in metadata.get("annotations", {}):
+            path = pod_path(metadata["namespace"], metadata["name"])
+            pod = await connection.patch(path, deadline_patch(pod, None))
+        return await ungate_pod(connection, pod, _cleanup(pod))
+    return False
+
+
+def _cleanup(pod: Json) -> Json:
+    present = pod["metadata"].get("annotations", {})
     ours = (names.SEAT, names.TRACEPARENT, names.LEAVING, names.DEADLINE, *protection_removal(present))
     return {name: None for name in ours if name in present}

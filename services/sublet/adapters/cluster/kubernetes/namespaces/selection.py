@@ -18,7 +18,7 @@ class SelectingPool(Spec):
     """Whether the Pool or its Grid is paused. Its pods then stay gated in an outage too."""
 
 
-class Selection(Spec):
+class NamespaceSelection(Spec):
     """Which pods of one namespace are a tenant's own."""
 
     pools: tuple[SelectingPool, ...] = ()
