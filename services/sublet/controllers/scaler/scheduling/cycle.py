@@ -25,7 +25,6 @@ from sublet.controllers.scaler.preemption.handover import cancel_uninheritable, 
 from sublet.controllers.scaler.preemption.victims import CapacityTier, VictimSelector
 from sublet.controllers.scaler.scheduling.backfill import Backfill
 from sublet.controllers.scaler.scheduling.lending import RoomLender
-from sublet.controllers.scaler.scheduling.move_trial import has_lost_its_share
 from sublet.controllers.scaler.scheduling.relocation import Relocator
 from sublet.controllers.scaler.scheduling.scale_up import GiveSeat, ScaleUp
 from sublet.controllers.scaler.scheduling.turns import goes_too_early, has_its_turn_soon
@@ -198,6 +197,8 @@ class SchedulingCycle:
                 with self._relocator.keep_out(pool):
                     is_seated = self._scale_up(pool, CapacityTier.GUARANTEED).seat()
                 if is_seated:
+                    # Its worker may change the shares, and must not be removed for that before it has run.
+                    self._relocator.give_turn(pool)
                     drop_broken_bookings(self._state, EVER)
 
     def reassign_notices(self) -> None:
@@ -297,10 +298,10 @@ class SchedulingCycle:
 
 def _is_crowded_out(pool: PoolInfo) -> bool:
     """Whether a team's first reserved worker has no share. No loan may keep free room from it."""
-    if pool.sizing.share or not (pool.whole.needed and has_lost_its_share(pool)):
-        return False
     team = pool.tenant
-    return not (any(each.workers.replicas for each in team.pools) or team.quota.would_borrow(pool.size))
+    if pool.sizing.share or not pool.whole.needed or team.quota.would_borrow(pool.size):
+        return False
+    return not any(each.sizing.share or each.workers.replicas for each in team.pools)
 
 
 def _reason_for(departure: Departure) -> str:

@@ -185,8 +185,6 @@ class MoveTrial:
         if pool.workers.replicas > pool.sizing.needed:
             return False
         if tier is not CapacityTier.GUARANTEED:
-            if has_lost_its_share(pool) and not team.borrows(pool.size) and not worker.activity.is_working:
-                return worker not in self._finished  # It would be seated again before it has run a task.
             # It would get no other place, and its department would later reclaim one by an eviction.
             is_departments = team.borrows(pool.size) and not team.yields_to(waiting.tenant.quota, pool.size)
             return bool(pool.whole.turn) or (is_departments and pool.below_share < 0)
@@ -242,12 +240,6 @@ class MoveTrial:
 
     def _book(self, pool: PoolInfo, tier: CapacityTier) -> bool:
         return ScaleUp(self._state, self._victims, None, pool, tier, self._time).add()
-
-
-def has_lost_its_share(pool: PoolInfo) -> bool:
-    """Whether a shortage has left the team no share at all, though it reserves what the pool needs."""
-    team = pool.tenant
-    return team.quota.covers(pool.size) and not any(each.sizing.share for each in team.pools)
 
 
 def would_evict(

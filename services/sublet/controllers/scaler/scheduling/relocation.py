@@ -175,14 +175,18 @@ class Relocator:
         for whole, overrules in self._starving.take(starving, time, has_chance=bool(finished)):
             if found := search.for_starving(whole, set(finished), overrules=overrules):
                 pool, vacancy = found
-                pool.whole.turn = pool
-                self._turns[pool.whole] = None
+                self.give_turn(pool)
                 self._state.dirty.add(pool.tenant)
                 self._track(pool, is_claim=False)
                 self._start(pool, [vacancy], [], victims, time)
                 self._store()
                 has_moved = True
         return has_moved
+
+    def give_turn(self, pool: PoolInfo) -> None:
+        """No borrower takes the room of the Pool's one worker until that has a task."""
+        pool.whole.turn = pool
+        self._turns[pool.whole] = None
 
     def _move(
         self,
