@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.messages.departures import DRAIN_LATENCY_S
+from sublet.controllers.framework.store import keep_only
 from sublet.controllers.framework.timers import TenantTimers
 from sublet.controllers.scaler.cache.model import WorkerInfo
+from sublet.controllers.scaler.cache.thrashing import PROTECTED_FOR_S, Thrashing
 
 SHORTEST_WAIT_S = 2
 LONGEST_WAIT_S = 30
@@ -32,7 +34,8 @@ class TaskGaps:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.timers = TenantTimers(fifo=True)
-        """By worker that is between two tasks, when it counts as idle."""
+        """By worker that is between two tasks, or is new in a pool that thrashes, when it counts as idle."""
+        self._thrashing = Thrashing()
         self._began_at: dict[str, float] = {}
         self._pools: defaultdict[str, _PoolGaps] = defaultdict(_PoolGaps)
 
@@ -50,11 +53,20 @@ class TaskGaps:
                 self._on_last_finish(worker, time)
             elif not set(tasks) <= set(before):
                 self._on_start(worker, time)
-        for key in changes.worker_pods:
+        for key, earlier in changes.worker_pods.items():
             if (seen := cache.worker_pods.get(key)) is None or seen.pod.killed_at is not None:
                 self._forget(key)
-        for pool in self._pools.keys() - pools.keys() if changes.policy else ():
-            del self._pools[pool]
+                if key in workers:
+                    self._thrashing.on_gone(workers[key], time)
+            elif seen.is_worker and not (earlier and earlier.is_worker):
+                self._on_new_worker(key, seen.pool, time)
+        if changes.policy:
+            keep_only(pools, self._pools)
+            self._thrashing.keep_only(pools)
+
+    def _on_new_worker(self, key: str, pool: str, time: float) -> None:
+        if self._thrashing.protects(pool, time):
+            self.timers.set(key, time + PROTECTED_FOR_S)
 
     def _on_start(self, worker: WorkerInfo, time: float) -> None:
         pool = self._pools[worker.pool.key]
