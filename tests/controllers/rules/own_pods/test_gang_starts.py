@@ -163,7 +163,6 @@ def test_gangs_of_more_kinds_of_pod_than_are_planned_at_a_time_all_start(monkeyp
     assert len(grid.run(until=1000).finished) == 20
 
 
-@pytest.mark.xfail(strict=True, reason="A team's first worker gets a seat that its gang at once takes back.")
 def test_a_gang_that_collects_room_and_its_tenants_first_worker_both_start():
     grid = GangScenario(tenant("a", own_pods(), pool("w"), reserved=1), tenant("b"), capacity=4)
     grid.submit("b", 3, seconds=1000).run(until=10).gang("g", 2, seconds=100).run(until=20)
