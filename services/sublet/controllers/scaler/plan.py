@@ -98,6 +98,9 @@ class GridPlanner:
     def _hand_out(self, cycle: SchedulingCycle, time: float) -> None:
         # Each wanted worker inside a reservation has a seat or a booking, unless no eviction would help.
         cycle.reclaim_reservations()
+        # No claim goes unmet because its pool has made way for a gang that only borrows.
+        if cycle.unplaced and self.gangs.reopen_for(cycle.unplaced):
+            cycle.reclaim_reservations()
         # No claim evicts, or goes unmet, for want of room that the reservation has in another flavor.
         if self.grid.flavors.names:
             self._try_other_flavors(cycle, evicting_needlessly(self.grid.state, time), time, may_evict=False)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby, islice
@@ -361,4 +361,18 @@ class GangQueue:
                 self._store.claims.pop(gang.key, None)
             elif claims != self._store.claims.get(gang.key):
                 self._store.claims[gang.key] = claims
+        self._close_vacated()
+
+    def reopen_for(self, claimants: Collection[PoolInfo]) -> bool:
+        """Let these pools back onto the nodes that they left for borrowing gangs. Return whether any had."""
+        keys, has_changed = {pool.key for pool in claimants}, False
+        for gang in (each for each in self._admitted if each.vacated and not each.stand_in.claims):
+            kept = {(pool, node) for pool, node in gang.vacated if pool not in keys}
+            has_changed |= kept != gang.vacated
+            gang.vacated = kept
+        if has_changed:
+            self._close_vacated()
+        return has_changed
+
+    def _close_vacated(self) -> None:
         self._grid.nodes.close({pair for gang in self._admitted for pair in gang.vacated})

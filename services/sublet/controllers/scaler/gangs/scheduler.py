@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -100,6 +100,9 @@ class GangScheduler:
                 if gang.unschedulable:
                     blocked_shapes.add(gang.shape)
         self._queue.save_bookings()
+
+    def reopen_for(self, claimants: Collection[PoolInfo]) -> bool:
+        return self._queue.reopen_for(claimants)
 
     def finish(self, victims: VictimSelector, lacking: Mapping[PoolInfo, int]) -> float | None:
         """Advance the holds, and return when to plan again. `lacking` has the claimants that are short."""
