@@ -1,5 +1,6 @@
 """Evicts pods, and keeps the annotation that tells a tenant's own pod when that will be."""
 
+import logging
 import math
 from http import HTTPStatus
 
@@ -10,6 +11,10 @@ from sublet.adapters.cluster.kubernetes.read.own_pods import read_deadline
 from sublet.adapters.cluster.kubernetes.write import job_tracking
 from sublet.api.units import to_datetime
 from sublet.controllers.framework.cluster import Evict
+
+log = logging.getLogger("sublet.cluster")
+
+_REJECTED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class BudgetRefusalError(Exception):
@@ -54,7 +59,15 @@ async def evict_own_pod(connection: ApiConnection, call: Evict, pod: Json) -> No
     if patch or read_deadline(metadata.get("annotations", {})) != call.deadline:
         patch.setdefault("annotations", {})[DEADLINE] = _written(call.deadline)
         # With the version, a pod that has just ended keeps the finalizer, and so is counted.
-        await connection.patch(path, {"metadata": patch | {"resourceVersion": metadata["resourceVersion"]}})
+        patch["resourceVersion"] = metadata["resourceVersion"]
+        try:
+            await connection.patch(path, {"metadata": patch})
+        except StatusError as error:
+            # A pod whose annotations are full, or that a policy keeps from changing, must go all the same.
+            if error.code not in _REJECTED:
+                raise
+            log.warning("The eviction of pod %s/%s may cost a retry. %s", call.namespace, call.name, error)
+            return await evict(connection, call)
     try:
         await evict(connection, call)
     except BudgetRefusalError:
