@@ -24,7 +24,8 @@ _SPAN = re.compile(rf"({_NUMBER})(ms|s|m|h|d)")
 _DURATION = re.compile(rf"^-?(?:{_NUMBER}|(?:{_SPAN.pattern})+)$")
 
 _LONGEST_TEXT = 64
-_LARGEST_QUANTITY = 2**63
+LARGEST_QUANTITY = 2**63
+LONGEST_NAME = 253
 _LONGEST_DURATION_S = 100 * 365 * 86400
 _LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()  # Leaves room to add any duration.
 
@@ -32,7 +33,7 @@ _LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC).timestamp()  # Leaves room to ad
 def parse_quantity(value: object) -> float:
     """Cores, bytes or a count, from a number or a Kubernetes quantity such as `500m` or `2Gi`."""
     number = _quantity_in(value) if isinstance(value, str) and len(value) <= _LONGEST_TEXT else value
-    return _bounded(number, value, "a quantity, such as 2, 500m or 4Gi", _LARGEST_QUANTITY)
+    return _bounded(number, value, "a quantity, such as 2, 500m or 4Gi", LARGEST_QUANTITY)
 
 
 @lru_cache(maxsize=1024)  # A stream of events repeats a few sizes, and exact arithmetic is slow.
@@ -146,6 +147,6 @@ def _number_or(pattern: re.Pattern[str]) -> WithJsonSchema:
 Quantity = Annotated[float, PlainValidator(parse_quantity), _number_or(_QUANTITY)]
 Memory = Annotated[float, PlainValidator(parse_memory), _number_or(_QUANTITY)]
 Duration = Annotated[float, PlainValidator(parse_duration), _number_or(_DURATION)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=LONGEST_NAME)]
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 Quantities = dict[Name, Quantity]

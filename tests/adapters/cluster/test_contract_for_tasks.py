@@ -20,10 +20,11 @@ async def test_a_job_runs_one_marked_pod_where_it_was_sent_however_often_it_is_m
     small = await world.node(cpu=2)
     await world.template(gated=True)
 
-    assert [await world.create_job(node=small, traceparent="trace") for _ in range(2)] == ["done", "done"]
+    trace = f"00-{'1' * 32}-{'2' * 16}-01"
+    assert [await world.create_job(node=small, traceparent=trace) for _ in range(2)] == ["done", "done"]
 
     [pod] = await world.exactly(1, ready=True)
-    assert (pod.job, pod.template, pod.seat, pod.traceparent) == ("job", "big", "seat-1", "trace")
+    assert (pod.job, pod.template, pod.seat, pod.traceparent) == ("job", "big", "seat-1", trace)
     assert (pod.node, pod.protects_node, pod.deployment, pod.ended) == (small, True, None, None)
     assert {each.uid for each in world.history} == {pod.uid}
 

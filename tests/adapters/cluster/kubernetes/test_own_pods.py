@@ -86,3 +86,9 @@ def test_an_outcome_is_reported_once_even_if_its_pod_is_deleted_at_once():
     cache.put("apps/worker-1", cache.read(pod({"phase": "Succeeded"})))
     cache.put("apps/worker-1", None)
     assert [cache.take_by_uid(full=False) for _ in range(2)] == [{"1": "succeeded"}, {}]
+
+
+@pytest.mark.parametrize("written", ["", "x" * 2000], ids=["empty", "long"])
+def test_a_seat_or_a_trace_that_no_event_could_carry_is_ignored(written):
+    read = read_pod(owned(annotations={"sublet.dev/seat": written, "sublet.dev/traceparent": written}))
+    assert (read.seat, read.traceparent) == (None, None)

@@ -12,6 +12,8 @@ from sublet.adapters.cluster.kubernetes.read import constraints, failures
 from sublet.adapters.cluster.kubernetes.read.own_pods import read_deadline, read_wishes
 from sublet.adapters.cluster.kubernetes.read.profiles import MIRROR_POD, read_own_constraints, read_profile
 from sublet.adapters.cluster.kubernetes.read.requests import pod_requests, read_amounts
+from sublet.api.envelope import is_traceparent
+from sublet.api.units import LONGEST_NAME
 from sublet.controllers.framework.cluster import (
     PROGRESS_DEADLINE_S,
     BlockingBudget,
@@ -78,6 +80,8 @@ def read_pod(
         failure = failures.scheduling_failure(scheduled) if unschedulable else failures.container_failure(pod)
     wishes = read_wishes(metadata, controller_of(metadata))
     is_system = metadata["namespace"] in system
+    # A pod's author can write these too, and they go into events.
+    seat, traceparent = annotations.get(names.SEAT, ""), annotations.get(names.TRACEPARENT, "")
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -89,8 +93,8 @@ def read_pod(
         ready=not ending and _is_ready(status, is_job=job is not None),
         unschedulable=unschedulable,
         killed_at=read_time(deleted_at) if deleted_at else None,
-        seat=annotations.get(names.SEAT),
-        traceparent=annotations.get(names.TRACEPARENT),
+        seat=seat if 0 < len(seat) <= LONGEST_NAME else None,
+        traceparent=traceparent if is_traceparent(traceparent) else None,
         draining=names.LEAVING in annotations,
         protects_node=names.ANCHORED in annotations,
         service_account=_service_account(spec),
