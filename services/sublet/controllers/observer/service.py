@@ -266,7 +266,7 @@ class Observer:
                 self._shapes.observe_new_job(pool, known)
         if pod is not None:
             self._count(pod, report, present=True)
-        elif old is not None:
+        if old is not None and (pod is None or pod.uid != old.uid):
             self._own_pods.forget(old)
 
     def _is_only_relabelled(self, old: Pod, pod: Pod) -> bool:

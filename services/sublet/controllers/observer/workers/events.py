@@ -7,6 +7,7 @@ from sublet.api.envelope import Cause
 from sublet.api.events import WorkerChanged, WorkerState
 from sublet.api.policy import Policy
 from sublet.api.policy.flavors import flavor_of
+from sublet.api.units import LARGEST_QUANTITY, LONGEST_NAME
 from sublet.controllers.framework.cluster import Failure, Node, Pod
 from sublet.controllers.framework.controller import Emit
 from sublet.controllers.framework.failures import quote
@@ -123,6 +124,12 @@ def _state_of(pod: Pod) -> tuple[WorkerState, str]:
     return "starting", "Bound" if pod.node else "Admitted"
 
 
+def requests_for_event(requests: Resources) -> dict[str, float]:
+    """Kubernetes allows longer names and larger amounts than an event does."""
+    amounts = quantities(requests).items()
+    return {name[-LONGEST_NAME:]: min(amount, LARGEST_QUANTITY) for name, amount in amounts}
+
+
 def _event(key: str, worker: ReportedWorker, state: WorkerState, reason: str) -> Emit:
     failure = None if state == "gone" else worker.failure
     event = WorkerChanged(
@@ -134,7 +141,7 @@ def _event(key: str, worker: ReportedWorker, state: WorkerState, reason: str) ->
         state=state,
         dedicated=worker.dedicated,
         gang=worker.gang,
-        requests=quantities(worker.requests) if worker.requests else None,
+        requests=requests_for_event(worker.requests) if worker.requests else None,
         failure=failure.reason if failure else None,
         reason=reason,
         message=quote(failure) if failure and state != "leaving" else _MESSAGES[reason],

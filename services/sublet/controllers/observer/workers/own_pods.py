@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from sublet.api.policy import Policy
+from sublet.api.units import LONGEST_NAME
 from sublet.controllers.framework.cluster import Pod
 from sublet.controllers.framework.cluster.objects import GANG
 from sublet.controllers.framework.keys import pod_set_key, pool_of, tenant_of, worker_key
@@ -90,8 +91,11 @@ class OwnPods:
 
     def key_of(self, pool: str, pod: Pod) -> str:
         """Two namespaces can each have a pod of one name, as with StatefulSets."""
-        is_ambiguous = self._namespaces[tenant_of(pool)] > 1
-        return worker_key(pool, f"{pod.name}.{pod.namespace}" if is_ambiguous else pod.name)
+        name = f"{pod.name}.{pod.namespace}" if self._namespaces[tenant_of(pool)] > 1 else pod.name
+        if len(name) > LONGEST_NAME:
+            suffix = f"-{checksum(name):08x}"
+            name = name[: LONGEST_NAME - len(suffix)] + suffix
+        return worker_key(pool, name)
 
     def add(self, pool: str, pod: Pod, time: float) -> None:
         sets, member = self._of_pool[pool], self._member(pool, pod)

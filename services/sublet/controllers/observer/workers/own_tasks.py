@@ -20,8 +20,8 @@ from sublet.api.events import (
 from sublet.controllers.framework.controller import Emit, Now
 from sublet.controllers.framework.keys import name_of, tenant_of
 from sublet.controllers.framework.messages.observer import ClusterReport, WorkerPod
-from sublet.controllers.framework.resources import quantities
 from sublet.controllers.framework.store import Store
+from sublet.controllers.observer.workers.events import requests_for_event
 
 _NAME_FREE_AFTER_S = 0.002
 """Only a submission that is newer than a task's end opens its name again, and times are in milliseconds."""
@@ -140,7 +140,7 @@ def _submission(key: str, row: WorkerPod) -> TaskSubmitted:
         tenant=tenant_of(key),
         pool=name_of(row.pool),
         priority=own.priority,
-        requests=quantities({name: n for name, n in row.pod.requests.items() if name != "pods"}),
+        requests=requests_for_event({name: n for name, n in row.pod.requests.items() if name != "pods"}),
         own_pod=PodTerms(
             preemptible=own.preemptible,
             gang=own.gang or None,

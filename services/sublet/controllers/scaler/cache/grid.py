@@ -286,7 +286,9 @@ class GridCache:
             or (worker.node, worker.size, worker.gang) != (node, size, gang)
             or worker.pool is not pool
         ):
-            earlier = self._delete(key) or self._delete(seat_key) or _new_worker(seat_key, pool, node, time)
+            # Anyone who may edit a pod can write its seat, and could name another worker there.
+            earlier = self._delete(key) or (self._delete(seat_key) if seat else None)
+            earlier = earlier or _new_worker(seat_key, pool, node, time)
             self._add(worker := replace(earlier, key=key, pool=pool, size=size, node=node, gang=gang))
         if seat is not None and pod.node is None:
             self._seat_of[key] = seat_key

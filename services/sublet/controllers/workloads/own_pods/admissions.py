@@ -62,7 +62,8 @@ class Admissions(KeyedReconciler):
             self._queue[key] = None
         if seen and waits:
             self._join_queue(key, seen)
-        elif seen and seen.pod.seat in self._cache.seats:
+        elif seen and seen.pod.seat in self._cache.seats and seen.pod.seat not in self._pod_of:
+            # A copy of an admitted pod names the same seat, and must not take it over.
             self._seat_of[key], self._pod_of[seen.pod.seat] = seen.pod.seat, key
             self._empty_seats[self._cache.seats[seen.pod.seat].pool].pop(seen.pod.seat, None)
 
