@@ -115,6 +115,18 @@ def test_a_newcomer_cannot_take_a_pools_name_or_deployment(cluster):
     assert set(cluster.faults) == {"Pool/aaa/a", "Pool/team/0"}
 
 
+@pytest.mark.parametrize("workers", [{"selector": {}}, {"targetRef": {"name": "w"}}])
+@pytest.mark.parametrize("refused", ["Pool/theirs/first", "Pool/aaa/good"], ids=["pods", "name"])
+def test_a_refused_pool_takes_nothing_from_a_later_one(cluster, refused, workers):
+    cluster.apply("Tenant//b", reserved={"cpu": 6}, namespaces=["theirs"])
+    cluster.apply(refused, tenant="nobody" if "theirs" in refused else "b", **workers)
+    cluster.apply("Pool/theirs/good", tenant="b", **workers)
+    assert ([pool.key for pool in cluster.policy.pools], list(cluster.faults)) == (
+        ["a/a", "b/good"],
+        [refused],
+    )
+
+
 def test_a_minimum_above_the_maximum_is_refused(cluster):
     cluster.apply("Pool/team/a", tenant="a", targetRef={"name": "worker"}, minReplicas=5, maxReplicas=2)
     assert cluster.policy.pools[0].spec.min_replicas == 0

@@ -25,6 +25,8 @@ class Conflict(NamedTuple):
     """The other objects whose change may have caused it. The one that sets the limit comes last."""
     detail: str = ""
     """For a sum that is too large, what else it consists of."""
+    rival: AnyObject | None = None
+    """The object that already has the name or the pods that the culprit wants."""
 
 
 class Inherited(NamedTuple):

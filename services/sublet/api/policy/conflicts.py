@@ -32,26 +32,28 @@ def conflicts_in(policy: Policy) -> Iterator[Conflict]:
 
 
 def _duplicates(policy: Policy) -> Iterator[Conflict]:
-    taken: set[tuple[str, str]] = set()
+    taken: dict[tuple[str, str], AnyObject] = {}
     objects: tuple[AnyObject, ...] = (*policy.grids, *policy.tenants, *policy.pools, *policy.headrooms)
     for each in objects:
         scopes: list[str] = [each.kind]
         if isinstance(each, Pool):
             scopes = [f"Pool of {each.spec.tenant}", f"Pool in {each.metadata.namespace}"]
         if clash := next((scope for scope in scopes if (scope, each.name) in taken), None):
-            yield Conflict(each, ("metadata", "name"), f"another {clash} is already named {each.name}")
-        taken.update((scope, each.name) for scope in scopes)
+            message = f"another {clash} is already named {each.name}"
+            yield Conflict(each, ("metadata", "name"), message, rival=taken[clash, each.name])
+        for scope in scopes:
+            taken.setdefault((scope, each.name), each)
     owners: dict[tuple[str, str], Pool] = {}
     for pool in policy.pools:
         if (owner := owners.setdefault((pool.target_kind, pool.target), pool)).key == pool.key:
             continue
         if pool.spec.selector:
-            yield Conflict(pool, ("spec", "selector"), f"Pool {owner.name} already has the same selector")
+            message = f"Pool {owner.name} already has the same selector"
+            yield Conflict(pool, ("spec", "selector"), message, rival=owner)
         else:
             message = f"{pool.target_kind} {pool.target} already belongs to Pool {owner.name}"
-            yield Conflict(
-                pool, ("spec", "targetRef" if pool.spec.target_ref else "templateRef", "name"), message
-            )
+            field = ("spec", "targetRef" if pool.spec.target_ref else "templateRef", "name")
+            yield Conflict(pool, field, message, rival=owner)
 
 
 def _without_a_grid(policy: Policy) -> Iterator[Conflict]:

@@ -19,6 +19,9 @@ def back_out(
     """Reject conflicting changes, and say why. Pools come last, as their conflicts may follow from others."""
     faults: dict[str, str] = {}
     first = [each for each in conflicts if not isinstance(each.culprit, Pool)] or conflicts
+    # A rival that is refused itself takes nothing from others, so their turn is in the next round.
+    culprits = {key_of_object(each.culprit) for each in first}
+    first = [each for each in first if not (each.rival and key_of_object(each.rival) in culprits)] or first
     for key, conflict in {key_of_object(each.culprit): each for each in first}.items():
         fault = f"{dotted(conflict.field)}: {conflict.message}."
         blamed = _blamed(conflict, policy, last_good, changed)
