@@ -2,11 +2,14 @@
 
 import csv
 import json
+import re
 from contextlib import closing
 from datetime import UTC
 
 import pytest
 
+from sublet.controllers.framework.cluster import Pod
+from sublet.controllers.framework.messages.observer import ClusterReport, OwnPod, WorkerPod
 from sublet.controllers.framework.messages.scaler import PlanReport, PoolSummary, ReservationStatus
 from sublet.history.explain.explainer import Explainer
 from sublet.history.reading.archive import Archive
@@ -14,6 +17,9 @@ from sublet.history.state.view import InstallationView
 from sublet.history.status import status_of
 from tests.command import sublet
 from tests.history.events import POLICY, START, at, run, worker
+from tests.own_pods import own_pods
+from tests.scenario import policy as policy_of
+from tests.scenario import tenant
 
 UNSIZED = POLICY.replace("worker: {requests: {cpu: 2}}, ", "")
 QUOTA = 'pods "p-3" is forbidden: exceeded quota: two-pods'
@@ -100,6 +106,32 @@ def test_explain_quotes_why_a_pod_cannot_run_until_it_does(files, name):
     assert f"cannot run (ImagePullBackOff). {why}" in present(events)
     assert status(files(events))["pools"][0]["failing"] == 1
     assert why not in present([*events, worker(2, "w1")])
+
+
+def test_status_counts_gated_pods_without_the_events_of_their_tasks():
+    def seen(name, *, gated):
+        return WorkerPod("a/p", Pod("a", name, name, {}, gated=gated), own=OwnPod(None, 0))
+
+    def waiting():
+        found = status_of(view, START)
+        return found.tenants[0].waiting, found.pools[0].waiting
+
+    view = InstallationView(policy_of(tenant("a", own_pods("p"))))
+    view.reporting = ["ledger", "observer"]
+    view.on_report(ClusterReport(full=True, worker_pods={f"a/{n}": seen(n, gated=True) for n in "xyz"}))
+    assert waiting() == (3, 3)
+
+    view.on_report(ClusterReport(worker_pods={"a/x": seen("x", gated=False), "a/y": None}))
+    assert waiting() == (1, 1)
+
+
+def test_the_audit_needs_no_size_from_a_pool_with_a_selector(files):
+    def summary(policy):
+        files([at(0, "task-submitted", task="t")], policy)
+        return sublet("audit", "policy.yaml", "events.jsonl").stdout
+
+    assert "states no size for p" in summary(UNSIZED)
+    assert "states no size" not in summary(re.sub(r"targetRef: {.*?}", "selector: {}", UNSIZED))
 
 
 def test_explain_counts_only_the_workers_that_exist():

@@ -112,9 +112,10 @@ def test_status_and_explain_show_a_pod_that_waits(run):
     assert not view.tasks.waiting
 
 
-def test_usage_counts_each_pod_at_its_own_size(run):
-    _, log = run(rules := lending(), RECLAIM)
-    counter = UsageCounter(InstallationView(rules), [0, 3600])
+@pytest.mark.parametrize("today", [lending(), lending(own_pods("next"))], ids=["kept", "pool deleted"])
+def test_usage_counts_each_pod_at_its_own_size(run, today):
+    _, log = run(lending(), RECLAIM)
+    counter = UsageCounter(InstallationView(today), [0, 3600])
     for each in log:
         counter.on_event(each)
 

@@ -125,9 +125,12 @@ class UsageCounter:
         task = run.task
         worker = view.workers.known.get(key_of(task.tenant, run.worker))
         key = worker.pool_key if worker else key_of(task.tenant, view.pool_of(task))
-        if (pool := self._policy.pool_keyed.get(key)) is None:
+        if task.is_pod or (worker and worker.dedicated):
+            slots = 1
+        elif pool := self._policy.pool_keyed.get(key):
+            slots = pool.spec.worker.concurrency
+        else:
             return
-        slots = 1 if worker and worker.dedicated else pool.spec.worker.concurrency
         for resource in self._resources_of(task.tenant):
             amount = view.worker_amount(key, worker.shape if worker else WorkerShape(), resource) / slots
             for level in view.tree.path(task.tenant):

@@ -120,6 +120,7 @@ def _summary(auditor: Auditor) -> str:
         lines.append(f"Still open at the end: {counted(still_open, 'task')}.")
     if not model.is_complete:
         lines.append("The history begins in mid-flight, so rules that need earlier events were not checked.")
-    if unsized := [pool.name for pool in model.quotas.policy.pools if not pool.spec.worker.requests]:
+    pools = model.quotas.policy.pools
+    if unsized := [pool.name for pool in pools if not (pool.spec.worker.requests or pool.spec.selector)]:
         lines.append(f"The policy states no size for {listed(unsized)}, so capacity was not checked there.")
     return "\n".join(lines)

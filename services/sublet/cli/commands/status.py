@@ -63,11 +63,12 @@ def status(
 
 
 def _kinds(reporting: Collection[str]) -> Collection[type[Event]]:
-    """Skips the task topics, which are by far the largest, if the ledger has already reported on tasks."""
+    """Skips the task topics, which are by far the largest, if the waiting tasks and pods are reported."""
     from sublet.api.events import Eviction, HoldChanged, Notice, Reservation, WorkerChanged
     from sublet.history.reading.topics import KINDS
 
-    return (Reservation, Notice, Eviction, WorkerChanged, HoldChanged) if "ledger" in reporting else KINDS
+    is_reported = "ledger" in reporting and "observer" in reporting
+    return (Reservation, Notice, Eviction, WorkerChanged, HoldChanged) if is_reported else KINDS
 
 
 def _watch(flags: event_source.SourceFlags, view: InstallationView, show: Callable[[float], None]) -> None:

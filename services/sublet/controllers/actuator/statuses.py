@@ -16,7 +16,7 @@ from sublet.api.policy.status import (
     Totals,
 )
 from sublet.api.units import Quantities, to_datetime
-from sublet.controllers.actuator.subtrees import PoolTotals, totals_of, totals_of_subtrees
+from sublet.controllers.actuator.subtrees import PoolTotals, change_in_gated, totals_of, totals_of_subtrees
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, WriteStatus
 from sublet.controllers.framework.controller import AT_ONCE, Now
@@ -90,19 +90,10 @@ class StatusWriter(Reconciler):
             self._observe_policy()
         if changes.policy or changes.reservations or changes.node_loads or changes.warmer:
             self.refresh()
-        pools = (*self._count_gated(changes), *changes.pool_summaries, *changes.demand, *changes.targets)
+        self._gated += (gated := change_in_gated(self._cache, changes))
+        pools = (*gated, *changes.pool_summaries, *changes.demand, *changes.targets)
         for pool in pools if self._previous else ():
             self._refresh_pool(pool)
-
-    def _count_gated(self, changes: CacheChanges) -> list[str]:
-        """Return the Pools whose counts have changed."""
-        change = Counter[str]()
-        for key, before in changes.worker_pods.items():
-            for seen, sign in ((before, -1), (self._cache.worker_pods.get(key), 1)):
-                if seen and seen.own and seen.pod.gated:
-                    change[seen.pool] += sign
-        self._gated += change
-        return [pool for pool, count in change.items() if count]
 
     def resume(self, now: Now) -> None:
         """Write every status again, since a failsafe may have reported an outage in it."""

@@ -5,13 +5,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sublet.api.policy import Pool
-from sublet.controllers.framework.cache import Cache
+from sublet.controllers.framework.cache import Cache, CacheChanges
 
 
 @dataclass(slots=True)
 class PoolTotals:
     held: Counter[str] = field(default_factory=Counter)
     waiting: int = 0
+
+
+def change_in_gated(cache: Cache, changes: CacheChanges) -> Counter[str]:
+    """By Pool with a selector, how many more of its pods wait. A Pool with no change is left out."""
+    change = Counter[str]()
+    for key, before in changes.worker_pods.items():
+        for seen, sign in ((before, -1), (cache.worker_pods.get(key), 1)):
+            if seen and seen.own and seen.pod.gated:
+                change[seen.pool] += sign
+    return Counter({pool: count for pool, count in change.items() if count})
 
 
 def totals_of(cache: Cache, pools: Iterable[Pool], gated: Counter[str]) -> PoolTotals:

@@ -11,6 +11,7 @@ from sublet.api.envelope import Envelope
 from sublet.api.policy import Policy, key_of
 from sublet.api.policy.flavors import flavor_of, split_flavor
 from sublet.api.units import Quantities
+from sublet.controllers.actuator.subtrees import change_in_gated
 from sublet.controllers.framework.cache import Cache, at_least
 from sublet.controllers.framework.controller import Message
 from sublet.controllers.framework.keys import name_of, tenant_of
@@ -45,6 +46,8 @@ class InstallationView:
         self.lags: dict[str, TenantLag] = {}
         """The tenants that lag, by the scaler's latest watermark."""
         self._file_policy = policy
+        self._gated = Counter[str]()
+        """By Pool with a selector, how many of its pods wait in the observer's reports."""
         self._depths: dict[str, tuple[float, events.QueueDepth]] = {}
         """Each pool's latest depth that has counts."""
         self._read_failures: dict[str, tuple[float, events.ReadFailure | None]] = {}
@@ -92,6 +95,7 @@ class InstallationView:
 
     def on_report(self, report: Message) -> None:
         changes = self.cache.read([report])
+        self._gated += change_in_gated(self.cache, changes)
         if changes.policy:
             self._index_policy()
         for name in changes.nodes:
@@ -241,7 +245,8 @@ class InstallationView:
                 key: each.waiting for key, each in self.cache.demand.items() if tenant_of(key) == tenant
             }
             pools = (pool.key for pool in self.policy.pools_of.get(tenant, ()) if pool.spec.selector)
-            counts |= {key: self.tasks.waiting[key] for key in pools}
+            pods = self._gated if "observer" in self.reporting else self.tasks.waiting
+            counts |= {key: pods[key] for key in pools}
             return Counter({name_of(key): count for key, count in counts.items()})
         waiting: Counter[str] = Counter()
         for key, tasks in self.tasks.waiting.items():
