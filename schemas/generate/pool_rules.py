@@ -9,6 +9,7 @@ from schemas.generate.structural import structural
 from schemas.generate.traversal import Schema
 from sublet.api.policy import PoolSpec, addresses
 from sublet.api.policy.addresses import HTTP_URL, MANAGEMENT_URL, POSTGRES_URL, REDIS_URL
+from sublet.api.policy.pool import NEEDS_ONE_SOURCE
 
 _URLS = {
     "redis": ("url", REDIS_URL),
@@ -40,7 +41,7 @@ def pool_schema() -> Schema:
     add_rules(
         pool,
         {
-            "needs exactly one of targetRef, templateRef and selector": (
+            NEEDS_ONE_SOURCE: (
                 "[has(self.targetRef), has(self.templateRef), has(self.selector)].exists_one(given, given)"
             ),
             **{

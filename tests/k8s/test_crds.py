@@ -110,6 +110,7 @@ def test_a_null_means_the_default_as_it_does_offline(plane):
         ("Grid", "flavors: [{name: a, nodeSelector: {x: b}}, {name: a}]", "a flavor twice"),
         ("Pool", f"{SHARED}, flavors: [a, a]", "a flavor twice"),
         ("Pool", "tenant: a", "exactly one of targetRef, templateRef and selector"),
+        ("Pool", "tenant: a, selector: null", "selector: {} selects all pods"),
         ("Pool", f"{SHARED}, templateRef: {{name: w}}", "exactly one of targetRef, templateRef and selector"),
         ("Pool", f"{SHARED}, minReplicas: 3, maxReplicas: 2", "minReplicas is above"),
         ("Pool", f"{SHARED}, worker: {{concurrency: 0}}", "spec.worker.concurrency"),

@@ -667,7 +667,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - rule: '[has(self.targetRef), has(self.templateRef), has(self.selector)].exists_one(given, given)'
-              message: needs exactly one of targetRef, templateRef and selector
+              message: 'needs exactly one of targetRef, templateRef and selector (selector: {} selects all pods)'
             - rule: '!has(self.selector) || !has(self.sources) || size(self.sources) == 0'
               message: each pod of a selector is one task, so sources does not apply
             - rule: '!has(self.selector) || !has(self.minReplicas) || self.minReplicas == 0'

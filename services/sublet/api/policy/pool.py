@@ -15,6 +15,7 @@ from sublet.api.policy.windows import TimeWindow
 from sublet.api.units import Duration, Name, Priority
 
 TargetKind = Literal["Deployment", "PodTemplate", "Pod"]
+NEEDS_ONE_SOURCE = "needs exactly one of targetRef, templateRef and selector (selector: {} selects all pods)"
 NOT_WITH_A_SELECTOR = ("sources", "minReplicas", "tasksPerWorker", "kinds", "drainsOnSigterm")
 
 
@@ -113,7 +114,7 @@ class PoolSpec(Spec):
     @model_validator(mode="after")
     def _one_source_of_workers(self) -> Self:
         if sum(each is not None for each in (self.target_ref, self.template_ref, self.selector)) != 1:
-            raise ValueError("needs exactly one of targetRef, templateRef and selector")
+            raise ValueError(NEEDS_ONE_SOURCE)
         if self.template_ref and (self.min_replicas or self.worker.concurrency > 1):
             raise ValueError(
                 "templateRef makes a Job for each task, so minReplicas and concurrency do not apply"

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from sublet.api.units import to_datetime
 from sublet.controllers.framework.constraints import Constraints
 from sublet.controllers.observer.workers.own_pods import MOST_WAITING_SETS, UNUSED_SETS_KEPT
 from tests.own_pods import PodScenario, own_pods
@@ -91,10 +92,19 @@ def test_a_pod_that_can_never_fit_is_told_so_at_once(pod, reason, words):
     assert words in wait.message
 
 
+def test_the_warning_of_a_pod_that_is_too_large_does_not_blame_all_of_its_pool():
+    grid = PodScenario(tenant("a", own_pods(), reserved=2), nodes=hosts(2, size=4))
+    grid.create("a").create("a", size=5).run(until=10)
+    assert [each.message for each in grid.engine.warnings] == [
+        "Pool a/a: some of its pods are too large for every node that suits them."
+    ]
+
+
 def test_a_waiting_pod_is_told_who_has_its_room():
     grid = PodScenario(tenant("a", own_pods(), reserved=1), tenant("b", reserved=3), capacity=4).watch()
     grid.submit("b", 4).run(until=100).create("a", 2).run(until=101)
-    assert "lent to Tenant b. The first notice runs out at" in grid.why_waiting("a-1").message
+    deadline = f"{to_datetime(100 + GRACE):%Y-%m-%d %H:%M:%S} UTC"
+    assert f"lent to Tenant b. The first notice runs out at {deadline}." in grid.why_waiting("a-1").message
     wait = grid.run(until=200 + GRACE).why_waiting("a-2")
     assert (wait.reason, wait.is_hopeless) == ("AwaitingShare", False)
     assert wait.message.endswith("The grid's cpu is mostly with Tenants a and b.")

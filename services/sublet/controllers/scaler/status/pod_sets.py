@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sublet.api.units import format_quantity, format_time
+from sublet.api.units import format_quantity, to_datetime
 from sublet.controllers.framework.cache import Cache
 from sublet.controllers.framework.keys import name_of, pool_of
 from sublet.controllers.framework.messages.scaler import PodWait, PoolSummary
@@ -97,7 +97,7 @@ class PodWaitExplainer:
         if not claims:
             return "Its reserved room is free as soon as other pods have terminated."
         borrowers = _tenants(sorted({name for _, name in claims}))
-        deadline = format_time(min(claims)[0])
+        deadline = f"{to_datetime(min(claims)[0]):%Y-%m-%d %H:%M:%S} UTC"
         return f"Its reserved room is lent to {borrowers}. The first notice runs out at {deadline}."
 
     def _who_has_the_room(self, pool: PoolInfo) -> str:

@@ -30,6 +30,7 @@ _MESSAGES = {
     "NodesHeld": "nodes that it could use are being kept for a task with a placement.",
     "NoStartEvents": "no task-started names its pods, so all count as busy while a task is open.",
 }
+_PODS_TOO_LARGE = "some of its pods are too large for every node that suits them."
 
 
 @dataclass
@@ -63,7 +64,7 @@ class PoolExplainer:
             if flavors := " or ".join(pool.spec.flavors):
                 message = f"its grid has no schedulable node of flavor {flavors} that suits its pods."
         elif grid.nodes.fits_nowhere(pool):
-            reason = "TooLarge"
+            reason, message = "TooLarge", None if pool.pods is None else _PODS_TOO_LARGE
         elif unplaced:
             reason, message = _why_unplaced(pool)
         elif (
