@@ -93,3 +93,10 @@ def test_a_restart_at_any_stage_changes_nothing(service, stage):
     grid.run(until=1000)
     assert (len(grid.served), grid.times(Eviction)) == (4, [100 + GRACE] * 4)
     assert (grid.starts_of("h"), grid.running("a")) == ([100 + GRACE + POD_START] * 3, [])
+
+
+def test_a_gang_that_lacks_a_pod_does_not_claim_the_room_of_its_own_pods():
+    grid = GangScenario(tenant("a", own_pods(), own_pods("a2"), reserved=2), capacity=5)
+    grid.create("a", 2, size=2).run(until=60).gang("g", 1, of=2, pool="a2", gated=False).run(until=120)
+    grid.gang("g", 1, of=2, pool="a2").run(until=1000)
+    assert (grid.running("a2"), len(grid.running("a"))) == (["g.0", "g.1"], 1)

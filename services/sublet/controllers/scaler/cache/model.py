@@ -260,6 +260,8 @@ class PoolInfo:
     """For a gang's stand-in, the team or department whose reservation covers it. Set by `GangScheduler`."""
     in_gang_with: list["PoolInfo"] = field(default_factory=list, repr=False)
     """For a gang's stand-in, those of all the gang's pod sets. Set by `GangScheduler`."""
+    for_gang: str | None = None
+    """For a gang's stand-in, the key of the gang if it is one of a tenant's own pods."""
     most_workers: int = UNLIMITED
     """For pods that are not preemptible, how many the reservation has room for. Set by `review_queues`."""
 

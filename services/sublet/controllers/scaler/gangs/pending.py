@@ -92,6 +92,7 @@ class PendingGang:
         demand, workers = PoolDemand(self.spec.cause), PoolWorkers(pool.workers.held)
         self.stand_in = PoolInfo(pool.key, pool.spec, pool.tenant, pool.size, demand, workers)
         self.stand_in.flavor = pool.flavor
+        self.stand_in.for_gang = self.spec.members[0].gang if self.spec.members else None
         self.signature = repr((self.spec.pool, self.spec.token, self.spec.any_pool, self.spec.placement))
         self.parts = [self]
 

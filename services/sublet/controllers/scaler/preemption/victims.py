@@ -15,7 +15,7 @@ A pool that only wants its fair share evicts nobody. It marks workers, which go 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property, partial
 
@@ -113,6 +113,14 @@ class VictimSelector:
             if pool.workers.busy and pool.whole is not claimant.whole and ground.covers(pool):
                 pools[pool.tenant].add(pool)
         queues = [self._borrowed_by(tenant, own) for tenant, own in pools.items()]
+        return self._in_order_for(claimant, queues)
+
+    def _in_order_for(
+        self, claimant: PoolInfo, queues: Sequence[Iterable[WorkerInfo]]
+    ) -> Iterator[WorkerInfo]:
+        """A gang that lacks pods would only end itself by taking the room of those that it has."""
+        if claimant.for_gang is not None:
+            queues = [(worker for worker in queue if worker.gang != claimant.for_gang) for queue in queues]
         return self.order.merge(queues, claimant.tenant.grace_s)
 
     def _borrowed_by(self, tenant: TenantInfo, pools: set[PoolInfo]) -> Iterator[WorkerInfo]:
@@ -136,7 +144,7 @@ class VictimSelector:
             if not pool.frozen and ground.covers(pool):
                 by_tenant[pool.tenant] += self._protected_of(pool)
         queues = [sorted(workers, key=self.order.inside_tenant) for workers in by_tenant.values() if workers]
-        return sorted(self.order.merge(queues, claimant.tenant.grace_s), key=lambda worker: worker.busy)
+        return sorted(self._in_order_for(claimant, queues), key=lambda worker: worker.busy)
 
     def _protected_of(self, pool: PoolInfo) -> Iterator[WorkerInfo]:
         return (
