@@ -40,6 +40,8 @@ class _PoolSets:
     unused: dict[str, None] = field(default_factory=dict)
     deferred: dict[str, dict[str, Pod]] = field(default_factory=dict)
     """By set and UID, the gated pods of the sets that are not reported yet."""
+    emptied: set[str] = field(default_factory=set)
+    """The deferred sets that have lost a pod in this step. A pod that is only updated comes back."""
     gangs: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
     """By gang and set, the number of its gated pods."""
 
@@ -121,6 +123,8 @@ class OwnPods:
                 sets.gated[key] -= 1
             if not sets.pods[key]:
                 sets.unused[key] = None
+        else:
+            sets.emptied.add(key)
 
     def forget(self, pod: Pod) -> None:
         self._members.pop(pod.uid, None)
@@ -130,6 +134,9 @@ class OwnPods:
         changed, self._changed = self._changed, {}
         for sets in map(self._of_pool.__getitem__, changed):
             sets.gated = +sets.gated
+            while sets.emptied:
+                if not sets.deferred.get(key := sets.emptied.pop()):
+                    sets.deferred.pop(key, None)
             while sets.deferred and len(sets.gated) < MOST_WAITING_SETS:
                 yield from self._report(sets, next(iter(sets.deferred)))
             for gang in filter(sets.must_complete, sets.gangs.values() if sets.deferred else ()):
