@@ -81,7 +81,7 @@ def read_pod(
     wishes = read_wishes(metadata, controller_of(metadata))
     is_system = metadata["namespace"] in system
     # A pod's author can write these too, and they go into events.
-    seat, traceparent = annotations.get(names.SEAT, ""), annotations.get(names.TRACEPARENT, "")
+    seat, traceparent = annotations.get(names.SEAT, ""), annotations.get(names.TRACEPARENT) or ""
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
