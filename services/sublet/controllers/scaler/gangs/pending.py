@@ -365,9 +365,13 @@ class GangQueue:
         self._close_vacated()
 
     def reopen_for(self, claimants: Collection[PoolInfo]) -> bool:
-        """Let these pools back onto the nodes that they left for borrowing gangs. Return whether any had."""
-        keys, has_changed = {pool.key for pool in claimants}, False
+        """Let these pools back onto the nodes that they left for borrowing gangs. Return whether any had.
+
+        A tenant's own pools stay off, since its gang goes before them and would only move them again.
+        """
+        has_changed = False
         for gang in (each for each in self._admitted if each.vacated and not each.stand_in.claims):
+            keys = {pool.key for pool in claimants if pool.tenant is not gang.pool.tenant}
             kept = {(pool, node) for pool, node in gang.vacated if pool not in keys}
             has_changed |= kept != gang.vacated
             gang.vacated = kept
