@@ -47,6 +47,12 @@ def test_the_rules_hold_and_the_grid_settles(seed):
     assert not cached_trial(seed).failures, str(cached_trial(seed))
 
 
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="One borrower keeps both lent cores, for a cause that is not known.")
+def test_two_lent_cores_end_up_split_after_a_pod_that_was_never_ready():
+    assert not cached_trial(317).failures, str(cached_trial(317))
+
+
 @pytest.mark.parametrize(
     "seed", [3, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, 1, 2, 4, 5))]
 )
