@@ -23,7 +23,7 @@ from sublet.controllers.framework.constraints import (
     selects,
 )
 from sublet.controllers.framework.controller import WebhookState
-from sublet.controllers.framework.keys import name_of, pool_of, tenant_of
+from sublet.controllers.framework.keys import is_pod_set, name_of, pool_of, tenant_of
 from sublet.controllers.framework.messages.balancer import BalancerReport, Move, NodeLoad
 from sublet.controllers.framework.messages.departures import Departure
 from sublet.controllers.framework.messages.gangs import (
@@ -139,7 +139,7 @@ class Cache(_Tables[Never]):
         for key, old in changes.targets.items():
             changes.templates |= _template_of(old) != _template_of(self.targets.get(key))
         for key, shape in changes.shapes.items():
-            changes.templates |= key == pool_of(key) and shape != self.shapes.get(key)
+            changes.templates |= not is_pod_set(key) and shape != self.shapes.get(key)
         return changes
 
     def _apply(self, report: _Report, changes: CacheChanges) -> None:

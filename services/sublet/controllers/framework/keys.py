@@ -19,6 +19,10 @@ def gang_key(pool: str, namespace: str, name: str) -> str:
     return f"{pool}#{namespace}/{name}"
 
 
+def is_pod_set(key: str) -> bool:
+    return "#" in key
+
+
 def pool_of(key: str) -> str:
     """The key of the Pool that has a pod set, or a gang of its own pods. The key of a Pool stays as it is."""
     return key.partition("#")[0]

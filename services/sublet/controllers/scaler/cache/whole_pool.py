@@ -6,7 +6,7 @@ only one part.
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sublet.controllers.framework.resources import UNLIMITED
@@ -67,8 +67,8 @@ class WholePool:
     def draining(self) -> list["WorkerInfo"]:
         return [worker for part in self.parts for worker in part.workers.draining.values()]
 
-    def empty_seats(self, pods: Container[str]) -> list["WorkerInfo"]:
-        return [worker for worker in self.unbound() if worker.stage.is_replica and worker.key not in pods]
+    def empty_seats(self) -> list["WorkerInfo"]:
+        return [worker for worker in self.unbound() if worker.is_seat and worker.stage.is_replica]
 
     def left_for(self, part: "PoolInfo", workers: int) -> int:
         """How many of the Pool's `workers` the other parts neither have nor are sure to get.

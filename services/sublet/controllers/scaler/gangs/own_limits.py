@@ -91,7 +91,7 @@ class OwnGangLimits:
         for pool in self._rivals(gang):
             assert pool.pods is not None
             rank, gated = self._rank(gang), pool.pods.gated
-            seats = [worker for worker in pool.whole.unbound() if worker.is_seat and worker.stage.is_replica]
+            seats = pool.whole.empty_seats()
             is_next = pool.whole.needed > pool.whole.replicas or pool.pods.limit == "MaxReplicas"
             if is_next and len(seats) < len(gated) and gated[len(seats)] < rank:
                 yield pool

@@ -60,7 +60,7 @@ class HealthMonitor:
             return 0
         if health.record.proven:
             return UNLIMITED
-        return max(0, 1 - len(health.starts) - len(pool.whole.empty_seats(self._cache.worker_pods)))
+        return max(0, 1 - len(health.starts) - len(pool.whole.empty_seats()))
 
     def sync(self, changes: CacheChanges, pods_ahead: Container[str], time: float) -> bool:
         """Return whether the changes call for a plan. A gated pod does only if its pool has `pods_ahead`."""

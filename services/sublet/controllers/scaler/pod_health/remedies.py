@@ -136,7 +136,7 @@ class PodLimiter:
                 limit = 1 + sum(key not in health.starts or cache.is_busy(key) for key in bound)
                 keeps_retry_pod = not (health.stable or kind_of(pool.spec).one_task_per_pod)
         is_refused, cannot_run = cache.refusal_of(pool.key), cache.shape_of(pool.key).failure
-        seats = whole.empty_seats(cache.worker_pods) if is_refused or cannot_run or health.is_failing else []
+        seats = whole.empty_seats() if is_refused or cannot_run or health.is_failing else []
         if cannot_run:
             limit, keeps_retry_pod = min(limit, whole.replicas - len(seats)), False
         if is_refused:

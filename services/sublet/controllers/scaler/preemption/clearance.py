@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from sublet.controllers.framework.cache import Cache
-from sublet.controllers.framework.keys import pool_of
+from sublet.controllers.framework.keys import is_pod_set
 from sublet.controllers.framework.messages.gangs import GangAllocation
 from sublet.controllers.framework.messages.scaler import PlanReport
 from sublet.controllers.framework.replication import ReplicatedTable
@@ -68,7 +68,7 @@ class Clearances:
                 if pool.pod_limit.pods < UNLIMITED and not pool.paused and self._needs_probe(pool):
                     ahead[pool.key] = max(ahead[pool.key], pool.pod_limit.pods + 1 - pool.whole.replicas)
         self._cleared.replace(cleared)
-        self.pods_ahead.replace({key: n for key, n in ahead.items() if n and key == pool_of(key)})
+        self.pods_ahead.replace({key: n for key, n in ahead.items() if n and not is_pod_set(key)})
 
     def add_to(self, report: PlanReport) -> None:
         report.clearances = self._cleared.take_delta(full=report.full)
@@ -143,7 +143,7 @@ class Clearances:
         cache, shape = self._cache, self._cache.shapes.get(pool.key)
         is_refused = cache.refusal_of(pool.key) or (shape and shape.failure)
         # A probe would take the ResourceQuota that the Job of an empty seat waits for.
-        competes = not kind_of(pool.spec).admits_gated_pods and pool.whole.empty_seats(cache.worker_pods)
+        competes = not kind_of(pool.spec).admits_gated_pods and pool.whole.empty_seats()
         return bool(is_refused) and pool.whole.wanted_workers() > pool.pod_limit.pods and not competes
 
     def _usable_pods(self, grid: GridCache, key: str, *, trial: bool) -> int:
@@ -153,7 +153,7 @@ class Clearances:
             return 0
         pods = len(health.gated)
         if kind_of(pool.spec).admits_gated_pods:
-            pods -= len(pool.whole.empty_seats(self._cache.worker_pods))
+            pods -= len(pool.whole.empty_seats())
         return max(0, min(pods, self._monitor.seats_to_try(pool)) if trial else pods)
 
 

@@ -34,7 +34,7 @@ class _Waiting:
     @classmethod
     def of(cls, pool: PoolInfo, pods: PodQueue) -> "_Waiting":
         whole = pool.whole
-        seats = sum(w.is_seat and w.stage.is_replica and not w.allocation for w in whole.unbound())
+        seats = sum(not seat.allocation for seat in whole.empty_seats())
         seated = min(seats, len(pods.gated))
         can_run = any(part.nodes.max_workers for part in whole.parts)
         for part in whole.parts:

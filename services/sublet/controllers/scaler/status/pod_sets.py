@@ -30,7 +30,7 @@ class PodWaitExplainer:
     _grid: GridCache
 
     def why_waiting(self, pool: PoolInfo, pods: PodQueue, summary: PoolSummary) -> PodWait | None:
-        seats = sum(worker.is_seat and worker.stage.is_replica for worker in pool.whole.unbound())
+        seats = len(pool.whole.empty_seats())
         if len(pods.gated) <= seats:
             return None
         if hopeless := self.why_never(pool):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Call, CallResult, Deployment, calls
 from sublet.controllers.framework.controller import Now, Output, earliest
-from sublet.controllers.framework.keys import name_of, pool_of
+from sublet.controllers.framework.keys import is_pod_set, name_of
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.controllers.framework.reconciler import CallTracker, KeyedReconciler
@@ -160,8 +160,8 @@ class ReplicaReconciler(KeyedReconciler):
             seat = self._cache.seats.get(key)
             if (known := seat or changes.seats.get(key)) is None:
                 continue
-            pool = self._cache.policy.pool_keyed.get(pool_of(known.pool))
-            if known.pool != pool_of(known.pool) or (pool and pool.target_kind != "Deployment"):
+            pool = self._cache.policy.pool_keyed.get(known.pool)
+            if is_pod_set(known.pool) or (pool and pool.target_kind != "Deployment"):
                 continue
             self._pools[known.pool] = None
             empty_seats = self._gates[known.pool].empty_seats

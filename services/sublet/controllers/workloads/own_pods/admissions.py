@@ -6,7 +6,7 @@ from collections import defaultdict
 from sublet.controllers.framework.cache import Cache, CacheChanges
 from sublet.controllers.framework.cluster import Admit
 from sublet.controllers.framework.controller import Now, Output
-from sublet.controllers.framework.keys import pool_of
+from sublet.controllers.framework.keys import is_pod_set
 from sublet.controllers.framework.messages.observer import WorkerPod
 from sublet.controllers.framework.messages.scaler import ActuationFailure
 from sublet.controllers.framework.reconciler import KeyedReconciler
@@ -35,7 +35,7 @@ class Admissions(KeyedReconciler):
                 self._observe_pod(key, _single(before), _single(seen))
         for key in (*changes.seats, *changes.departures):
             seat = cache.seats.get(key) or changes.seats.get(key)
-            if seat and seat.pool != pool_of(seat.pool) and seat.member is None:
+            if seat and is_pod_set(seat.pool) and seat.member is None:
                 self._observe_seat(key, seat.pool)
         self._sets.update((key, None) for key in (*changes.shapes, *changes.pod_sets) if key in self._waiting)
 
